@@ -1,11 +1,11 @@
 """Runs schedules by their seeds, and keeps what one can reuse from another."""
 
-import gc
 import logging
 import traceback
 from typing import NamedTuple
 
 import tfio
+from tests.simulation import shortcuts
 from tests.simulation.observer import Files, Observer
 from tests.simulation.samples import make_samples
 from tests.simulation.scenarios import files, models, versions
@@ -68,8 +68,7 @@ class Simulator:
         self.observer = Observer()
         self.prepared = {}  # stores, by how they were set up
         self.passed = set()  # the hashes of the states in which a later call has succeeded
-        gc.freeze()
-        gc.set_threshold(50_000)  # Collections took a tenth of the time.
+        shortcuts.install()
 
     def run(self, seed):
         scenario = scenario_of(seed)(self, seed)
