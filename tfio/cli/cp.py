@@ -88,9 +88,16 @@ def command(
 ) -> None:
     """Copy files, checkpoints or directories between any two stores.
 
-    A SOURCE may be a checkpoint's prefix. One directory's contents go into TARGET; several
-    sources go into it under their own names. A model becomes loadable only once it is whole.
-    As SOURCE, - is standard input, and as TARGET standard output.
+    A file or a checkpoint's prefix is copied to TARGET, or into it if that is a directory or ends
+    in /. One directory's contents go into TARGET; several sources go into it under their own
+    names. Links are followed, and missing directories are created.
+
+    A model becomes loadable only once it is whole. It replaces the one of its name, whose shards,
+    graph, fingerprint.pb and keras_metadata.pb are removed. With -n, a model is skipped if TARGET
+    has one in that place, and refused if part of another is in the way.
+
+    As SOURCE, - is standard input, and as TARGET standard output. The stored file appears when the
+    input ends, even if its producer failed, so check that program's status too.
     """
     from tfio.writing.arguments import copy, plan
 

@@ -58,10 +58,18 @@ def _print(result: Comparison) -> None:
 def command(first: str, second: str, as_json: bool, **options: Any) -> None:
     """Compare two models or checkpoints.
 
-    Tensors, signatures, graphs, configuration and the other files of two folders count. The exit
-    status is 0 if they are equal, 1 if they are not, and 2 if that can't be decided. A pattern
-    may hold * ? and [set], is tried on the full and the short name, and may be given more than
-    once.
+    The exit status is 0 if they are equal, 1 if they are not, and 2 if that can't be decided.
+
+    Tensors count, and whatever else both sides can hold: signatures, assets, graphs, Keras's
+    configuration, metadata, and the other files of two folders. Graphs that compute one thing by
+    different operations differ, and two saved_model.pbtxt are undecided unless identical.
+
+    These are ignored: generated names, times of saving, Keras's version, fingerprint.pb, debug/,
+    _SUCCESS, .git, .cache, tfio's and macOS's own files, the state file and older checkpoints. So
+    is what a conversion changes: shortened names, a dropped object graph, qint8 stored as int8.
+
+    A pattern may hold * ? and [set], is tried on the full and the short name, and may be given
+    more than once. --quick compares checksums, so it can't decide for V1 or safetensors.
     """
     from tfio.tools.diff.definitions import TEXT_GRAPH
     from tfio.tools.diff.models import diff

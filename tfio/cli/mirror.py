@@ -116,6 +116,13 @@ def command(base: str, folder: str, keep: int, watch: float | None, as_json: boo
     BASE holds numbered versions, as `tfio publish` writes them. Each is downloaded, verified and
     renamed into FOLDER in one step. Only versions that the mirror wrote are ever removed, and
     only while a good one stays.
+
+    Without --watch, the exit status is 2 after an error or if no version is usable, and 143 after
+    SIGTERM. Skipping an incomplete or damaged version is no error; skipping one that tfio can't
+    store or verify is.
+
+    With --watch, each error is printed once and the polls go on, until SIGTERM gives status 0.
+    --json prints a line for each change, with versions, added, removed and skipped.
     """
     with _exit_on_sigterm(0 if watch else 128 + signal.SIGTERM):
         from tfio.versions.mirror import Mirror

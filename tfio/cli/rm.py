@@ -17,6 +17,9 @@ def command(uris: tuple[str, ...], recursive: bool, force: bool, no_preserve_roo
 
     A URI may be a checkpoint's prefix. A model stops being loadable before any data is deleted.
     A checkpoint leaves its folder's state file first. Wildcards are not expanded.
+
+    Every argument is checked before anything is deleted, and links are not followed. A whole
+    bucket, or a directory that holds the working or home directory, needs --no-preserve-root.
     """
     from tfio.writing.arguments import remove
 

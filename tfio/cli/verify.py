@@ -19,6 +19,10 @@ def command(uris: tuple[str, ...], as_json: bool) -> None:
 
     The exit status is 1 if there is any, and 2 if the check could not be made, as for a
     format that tfio does not read.
+
+    In a model's folder, every other model and record file that is not hidden is checked too. In a
+    training folder, only the latest checkpoint is. A bad length ends the check of a record file,
+    since the next record can't be found. So do 100,000 bad records in a compressed file.
     """
     from tfio.tools.contents import RECORDS
     from tfio.tools.verify import verify
