@@ -10,37 +10,42 @@ DOCS = Path(__file__).parents[1] / "docs"
 OURS = "tfio"
 
 
+def _time(comparison: Comparison, peer: str, contenders: dict[str, dict[str, float]]) -> str:
+    """tfio's seconds, and whatever else the comparison is about."""
+    ours, theirs = contenders[OURS], contenders[peer]
+    notes = []
+    if comparison.shows_bytes:
+        notes.append(f"{ours['bytes_read'] / 1e6:.1f} MB fetched")
+    if peer in comparison.peer_links and "loopback_bytes" in theirs:
+        notes.append(f"traffic {ours['loopback_bytes'] / theirs['loopback_bytes']:.2f}x")
+    if "gil_seconds_per_gb" in ours:
+        notes.append(f"processor {ours['processor_seconds_per_gb']:.2f} s/GB")
+        notes.append(f"GIL {ours['gil_seconds_per_gb']:.3f} s/GB")
+    if "models_fetched" in ours:
+        notes.append(f"{ours['models_fetched']:.3f} models fetched")
+    return f"{ours['seconds']:.2f}" + (f" ({', '.join(notes)})" if notes else "")
+
+
 def _memory(figures: dict[str, float]) -> str:
+    if "models_fetched" in figures:
+        return f"{figures['private_bytes'] / 1e6:,.0f} private in each"
     helper = figures.get("helper_bytes")
-    peak = f"{figures['peak_bytes'] / 1e6:,.0f} MB" if "peak_bytes" in figures else ""
-    return peak + (f" + {helper / 1e6:.0f} MB helper" if helper else "")
+    peak = f"{figures['peak_bytes'] / 1e6:,.0f}" if "peak_bytes" in figures else ""
+    return peak + (f" + {helper / 1e6:.0f}" if helper else "")
 
 
 def rows(comparison: Comparison, contenders: dict[str, dict[str, float]]) -> list[str]:
-    ours = contenders[OURS]
     lines: list[str] = []
     for peer in filter(contenders.__contains__, comparison.peers):
         theirs = contenders[peer]
         ratio = theirs["ratio"]
         spread = f"{theirs['low_quartile']:.2f}-{theirs['high_quartile']:.2f}"
-        paired = f"{ratio:.2f} ({spread}, {theirs['pairs']} pairs)"
-        cells = ["", "", "", peer, f"{theirs['seconds']:.2f} s", paired, ""]
+        paired = f"{ratio:.2f} ({spread}, n={theirs['pairs']})"
+        cells = ["", "", "", peer, f"{theirs['seconds']:.2f}", paired, ""]
         if not lines:
             whole_process = comparison.name == "inspect"
-            memory = "" if whole_process else _memory(ours)
-            cells[:3] = comparison.title, f"{ours['seconds']:.2f} s", memory
-            if comparison.shows_bytes:
-                cells[1] += f", {ours['bytes_read'] / 1e6:.1f} MB fetched"
-            if peer in comparison.peer_links and "loopback_bytes" in theirs:
-                cells[1] += (
-                    f", {ours['loopback_bytes'] / theirs['loopback_bytes']:.2f} of its bytes"
-                )
-            if "gil_seconds_per_gb" in ours:
-                cells[1] += f"; for each GB, {ours['processor_seconds_per_gb']:.2f} s of processor"
-                cells[1] += f" time, {ours['gil_seconds_per_gb']:.3f} s of it with the GIL"
-            if "models_fetched" in ours:
-                cells[1] += f", {ours['models_fetched']:.3f} models fetched"
-                cells[2] = f"{ours['private_bytes'] / 1e6:,.0f} MB private in each"
+            memory = "" if whole_process else _memory(contenders[OURS])
+            cells[:3] = comparison.title, _time(comparison, peer, contenders), memory
             if comparison.target:
                 cells[-1] = f"{comparison.target:g}" + ", missed" * (ratio > comparison.target)
         lines.append(f"| {' | '.join(cells)} |")
@@ -48,7 +53,8 @@ def rows(comparison: Comparison, contenders: dict[str, dict[str, float]]) -> lis
 
 
 def write_table(results: Results) -> None:
-    lines = ["| Job | tfio | Peak memory | Against | Its time | Ratio | Goal |", "|---" * 7 + "|"]
+    header = "| Job | tfio (s) | Peak memory (MB) | Against | Its time (s) | Ratio | Goal |"
+    lines = [header, "|---" * 7 + "|"]
     measured = [comparison for comparison in COMPARISONS if comparison.name in results]
     lines += [row for each in measured for row in rows(each, results[each.name])]
     page = DOCS / "performance.md"
