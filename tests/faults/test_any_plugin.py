@@ -25,6 +25,7 @@ from tfio.plugin import (
     Stat,
     WritableFile,
     report_progress,
+    retry,
     time_left,
 )
 from tfio_plugins.adapters import as_plugin
@@ -179,8 +180,23 @@ def test_an_abandoned_read_leaves_the_buffer_alone_and_its_file_open(plain, trap
         file.readinto(buffer := bytearray(7))
     assert "close file" not in trap.log
     trap.released.set()
-    wait_until(lambda: "wrote late" in trap.log)
-    assert buffer == b"content" and "close file" not in trap.log[: trap.log.index("wrote late")]
+    wait_until(lambda: "close file" in trap.log)
+    assert buffer == b"content" and "wrote late" in trap.log[: trap.log.index("close file")]
+
+
+def test_the_close_that_follows_an_abandoned_read_may_send_a_request(plain, trap, monkeypatch):
+    monkeypatch.setattr(File, "close", lambda _: retry(lambda: trap("close file"), "plain://"))
+    trap.set("read", STALLED)
+    READS["read"]()
+    trap.released.set()
+    wait_until(lambda: "close file" in trap.log)
+
+
+def test_a_file_is_closed_although_a_traceback_holds_its_failed_read(plain, trap, monkeypatch):
+    monkeypatch.setattr(File, "read_into", lambda *_: 1 / 0)
+    with pytest.raises(tfio.InternalError) as failure:
+        READS["read"]()
+    assert failure.tb and trap.log.count("close file") == 1
 
 
 def test_a_file_that_opens_too_late_is_closed(plain, trap):

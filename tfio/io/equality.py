@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterable
 
-from tfio.core.checksum import Checksum, as_checksum
+from tfio.core.checksum import Checksum
 from tfio.core.interface import Capability, Stat, implements
 from tfio.core.registry import resolve
 from tfio.io.layers.calls import look_up
 from tfio.io.read.reader import Reader
 from tfio.io.read.running_checksum import RunningChecksum
+from tfio.io.read.stored_checksum import stated_checksum
 
 SMALL_BYTES = 1 << 20  # Up to here, comparing the bytes costs about as much as a lookup.
 _STEP_BYTES = 4 << 20
@@ -19,10 +19,6 @@ _QUICKLY_HASHED_BYTES = 16 << 20
 # The default part sizes of common clients, boto3's and the AWS CLI's first.
 _PART_BYTES = [mebibytes << 20 for mebibytes in (8, 16, 5, 10, 15, 32, 50, 64, 100, 128, 256, 512)]
 _MOST_GUESSES = 3
-
-
-def stated_checksum(stat: Stat) -> Checksum | None:
-    return as_checksum(stat.crc32c) or stat.checksum
 
 
 def has_checksum(views: Iterable[memoryview], size: int, expected: Checksum) -> bool:
@@ -104,27 +100,15 @@ def _has_digest(uri: str, other: Stat) -> bool:
     """Whether a local file has the other's MD5, or its multipart ETag at a usual part size."""
     if not (match := re.fullmatch(r"([0-9a-f]{32})(?:-([0-9]+))?", other.digest or "")):
         return False
+    size, digest, count = other.size, bytes.fromhex(match[1]), int(match[2] or 0)
+    fitting = [step for step in _PART_BYTES if -(-size // step) == count][:_MOST_GUESSES]
+    splits = [tuple(min(step, size - at) for at in range(0, size, step)) for step in fitting]
+    guesses = [()] if match[2] is None else [(size,)] if count == 1 else splits
     with Reader.open(uri) as file:
-        if file.size != other.size:
-            return False
-        if match[2] is None:
-            return _md5(file.views(0, file.size)).hex() == match[1]
-        parts = int(match[2])
-        fitting = [step for step in _PART_BYTES if -(-file.size // step) == parts]
-        guesses = [max(file.size, 1)] if parts == 1 else fitting[:_MOST_GUESSES]
-        return any(_md5_of_parts(file, step).hex() == match[1] for step in guesses)
-
-
-def _md5(pieces: Iterable[bytes | memoryview]) -> bytes:
-    digest = hashlib.md5(usedforsecurity=False)
-    for piece in pieces:
-        digest.update(piece)
-    return digest.digest()
-
-
-def _md5_of_parts(file: Reader, step: int) -> bytes:
-    starts = range(0, file.size, step)
-    return _md5(_md5(file.views(start, min(step, file.size - start))) for start in starts)
+        return file.size == size and any(
+            has_checksum(file.views(0, size), size, Checksum("md5", digest, parts))
+            for parts in guesses
+        )
 
 
 def _is_copy(uri: str, original: Stat) -> bool:

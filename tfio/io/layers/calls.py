@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar, cast
 
 from tfio.core.defaults import between_steps
-from tfio.core.errors import Error, InternalError, as_error
-from tfio.core.interface import Capability, Filesystem, RandomAccessFile, WritableFile
+from tfio.core.errors import Error, as_error
+from tfio.core.interface import Capability, Filesystem, WritableFile
 from tfio.core.registry import Location
 from tfio.core.settings import DEADLINE
 from tfio.core.uri import hide_secrets
@@ -17,21 +17,19 @@ from tfio.io.layers.bucket import current_uri
 from tfio.io.layers.retry import TRANSIENT, Request
 from tfio.io.layers.worker import BYTES_PER_TIMEOUT, Writes, run_read
 from tfio.io.layers.writable import RemoteWritableFile, WritableFileOnWorker
-from tfio.io.runtime.buffers import copy_bytes, scratch
 from tfio.io.runtime.jobs import raise_if_stopped, stop_after_ctrl_c
 from tfio.io.runtime.pool import Task
 
 T = TypeVar("T")
-LARGEST_PRIVATE_READ = 16 << 20
 _TIMEOUTS_PER_TREE = 30  # Nothing says how much a directory holds.
 
 
-def _is_direct(location: Location) -> bool:
+def is_direct(location: Location) -> bool:
     """Whether it is like a local disk, whose calls need no layer until one fails."""
     return location.filesystem.cooperative and not location.mount.has(Capability.REMOTE)
 
 
-def _request(location: Location, *, is_fetched: bool = False) -> Request:
+def request_for(location: Location, *, is_fetched: bool = False) -> Request:
     is_remote = location.mount.has(Capability.REMOTE) and not is_fetched
     return Request(location.uri, location.setting(DEADLINE), is_remote=is_remote)
 
@@ -49,10 +47,10 @@ def look_up(
             call = partial(run_read, location, call, kind)
         if filesystem.retries_itself:
             return call()
-        if _is_direct(location):
+        if is_direct(location):
             with contextlib.suppress(*TRANSIENT):
                 return call()
-        return _request(location).run(call)
+        return request_for(location).run(call)
     except Exception as error:
         raise as_error(error, location.uri)  # noqa: B904
     finally:
@@ -85,7 +83,7 @@ def run_once(
     its size. A file that it opens gets the layers too.
     """
     stop_after_ctrl_c()
-    filesystem, is_direct = location.filesystem, _is_direct(location)
+    filesystem, direct = location.filesystem, is_direct(location)
     call: Callable[[], T] = partial(operation, filesystem, location.path)
     token = current_uri.set((to or location).uri)
     try:
@@ -94,10 +92,10 @@ def run_once(
             size = partial(_size, location) if to or is_recursive else lambda: 0
             writes = Writes(location)
             call = partial(writes.run, call, size)
-        if is_direct or filesystem.retries_itself:
+        if direct or filesystem.retries_itself:
             result = call()
         else:
-            result = _request(location).run(call, may_repeat=False)
+            result = request_for(location).run(call, may_repeat=False)
     except Exception as error:
         failure = as_error(error, location.uri)
         if to:
@@ -105,7 +103,7 @@ def run_once(
         raise failure  # noqa: B904
     finally:
         current_uri.reset(token)
-    if is_direct or not isinstance(result, WritableFile):
+    if direct or not isinstance(result, WritableFile):
         return result
     if filesystem.cooperative:
         return cast("T", RemoteWritableFile(location, result))
@@ -120,73 +118,3 @@ def _size(location: Location) -> int:
         stat = lookup.result()
         return _TIMEOUTS_PER_TREE * BYTES_PER_TIMEOUT if stat.is_directory else stat.size
     return 0
-
-
-def read_some(
-    location: Location,
-    file: RandomAccessFile,
-    offset: int,
-    buffers: Sequence[memoryview],
-    keep: object,
-) -> int:
-    """Fill a leading part of the buffers, which nothing touches once this has returned.
-
-    `keep` stays alive for as long as the plugin is reading, which may be longer.
-    """
-    if location.filesystem.cooperative:
-        attempt = partial(file.read_scattered, offset, buffers)
-    else:
-        attempt = partial(_read_on_worker, location, file, offset, buffers, keep)
-    try:
-        if _is_direct(location):
-            with contextlib.suppress(*TRANSIENT):
-                return _checked(attempt(), buffers)
-        return _checked(_request(location, is_fetched=file.is_fetched).run(attempt), buffers)
-    except Exception as error:
-        raise as_error(error, location.uri)  # noqa: B904
-
-
-def _checked(count: int, buffers: Sequence[memoryview]) -> int:
-    wanted = sum(map(len, buffers))
-    if not isinstance(count, int) or not 0 <= count <= wanted:
-        raise InternalError(f"the plugin says that it read {count!r} of {wanted}")
-    return count
-
-
-def _read_on_worker(
-    location: Location,
-    file: RandomAccessFile,
-    offset: int,
-    buffers: Sequence[memoryview],
-    keep: object,
-) -> int:
-    size = min(sum(map(len, buffers)), LARGEST_PRIVATE_READ)
-
-    def read(_keep: object = keep) -> memoryview:
-        private = scratch(size)
-        return private[: _checked(file.read_scattered(offset, [private]), [private])]
-
-    rest = data = run_read(location, read, "read", size)
-    for buffer in buffers:
-        piece, rest = rest[: len(buffer)], rest[len(buffer) :]
-        copy_bytes(buffer[: len(piece)], piece)
-    return len(data)
-
-
-def ask_file(location: Location, question: Callable[[], T]) -> T:
-    """Ask an open file what it mostly knows already, so that no request is counted for it."""
-    if not location.filesystem.cooperative:
-        question = partial(run_read, location, question, "question")
-    try:
-        if location.filesystem.retries_itself:
-            return question()
-        return _request(location, is_fetched=True).run(question)
-    except Exception as error:
-        raise as_error(error, location.uri)  # noqa: B904
-
-
-def close_file(location: Location, file: RandomAccessFile) -> None:
-    if location.filesystem.cooperative or type(file).close is RandomAccessFile.close:
-        file.close()
-    else:
-        Writes(location).run(file.close)

@@ -128,32 +128,27 @@ class HedgeTimer:
             self._rate = self._body_size / max(1e-6, self._seen_at - self._window_start[0])
         self._body_size = 0
 
-    def check(self, sent: int, received: int) -> None:
-        """Raise `LaggingError` if a new request would be done sooner."""
+    def waits_since(self, moment: float, repeats: int) -> None:
+        """For a call that shows no bytes: when it last showed progress, or was last repeated."""
+        self._sent_at, self._repeats = moment, repeats
+
+    def should_hedge(self, sent: int = 0, received: int = 0) -> bool:
+        """Whether a new request would be done sooner, and may be sent."""
         now = self._now()
         was_held_up, self._seen_at = now - self._seen_at > _HELD_UP_SECONDS, now
         if self._upload and sent > self._sent:
             self._sent, self._sent_at = sent, now
         if self._latency is None and received:
-            return
+            return False
         moved = sent if self._latency is None else received
         if was_held_up:
             self._window_start, self._running_since = (now, moved), now
-            return
+            return False
         lags = self._latency is None and self._is_late(now)
         if not lags and self._body_size:
             lags = self._is_too_slow(now, moved)
         may_repeat = self._repeats < MAX_REPEATS and self._is_harmless()
-        if lags and may_repeat and self._stats.allows_repeat():
-            raise self.give_up()
-
-    def lags_since(self, since: float, repeats: int) -> bool:
-        """Whether to repeat a call that shows no bytes, and has been silent `since` then."""
-        now = self._now()
-        if now - self._seen_at > _HELD_UP_SECONDS:
-            self._running_since = now
-        self._seen_at, self._sent_at, self._repeats = now, since, repeats
-        return self._is_late(now) and self._stats.allows_repeat()
+        return lags and may_repeat and self._stats.allows_repeat()
 
     def give_up(self) -> LaggingError:
         self._stats.spend()

@@ -128,9 +128,9 @@ class Transfer:
             unacknowledged or sent > self._reported
         )
         self._report(now, sent + self.received, is_moving=is_uploading or self.received > 0)
-        if self._timer:
-            # Bytes that wait to be read show a busy client, not a slow connection.
-            self._timer.check(sent, self.received + unread)
+        # Bytes that wait to be read show a busy client, not a slow connection.
+        if self._timer and self._timer.should_hedge(sent, self.received + unread):
+            raise self._timer.give_up()
         if now - self._checked_at >= min(_STALL_CHECK_SECONDS, self._timeout / 2):
             self._check_for_stall(now, sent + self.received)
 

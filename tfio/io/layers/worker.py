@@ -204,7 +204,9 @@ class _Race:
         if repeats >= MAX_REPEATS or 2 * len(self._bucket.abandoned) >= _MAX_ABANDONED:
             return False
         silent_since = max(progressed_at, self._calls[-1].began_at)
-        lags = self._timer is not None and self._timer.lags_since(silent_since, repeats)
+        if self._timer:
+            self._timer.waits_since(silent_since, repeats)
+        lags = self._timer is not None and self._timer.should_hedge()
         # If a thin link stalls them all, repeating each would make that worse.
         if lags or (now - silent_since >= self._stall_timeout and stats.has_credit()):
             stats.spend()

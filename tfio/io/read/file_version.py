@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
 import re
-import weakref
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -15,36 +13,19 @@ from tfio.core.errors import (
     DataLossError,
     FailedPreconditionError,
     InternalError,
-    as_error,
 )
 from tfio.core.interface import Capability, RandomAccessFile
 from tfio.core.registry import Location, resolve
 from tfio.core.uri import absolute
-from tfio.io.layers.calls import LARGEST_PRIVATE_READ, close_file, look_up, read_some
+from tfio.io.layers.calls import look_up
+from tfio.io.layers.readable import LARGEST_PRIVATE_READ, OpenFile, close_file
 from tfio.io.read.disk_cache.cached_file import cached_file
 from tfio.io.read.stored_checksum import offers_checksum, stored_checksum
 from tfio.io.runtime.pool import Task, submit
 from tfio.io.runtime.stats import count
 
-_log = logging.getLogger("tfio")
 # Uploaders also put other things there, such as `utf-8` and `aws-chunked`.
 _COMPRESSED = r"\b(gzip|deflate|br|zstd|compress)\b"
-
-
-class _Handle:
-    """Closes the plugin's file when the last read ends, so that none runs on a closed file."""
-
-    def __init__(self, location: Location, file: RandomAccessFile) -> None:
-        self.file = file
-        count("bytes_read", len(file.leading_bytes) if location.mount.has(Capability.REMOTE) else 0)
-        weakref.finalize(self, _close, location, file).atexit = False
-
-
-def _close(location: Location, file: RandomAccessFile) -> None:
-    try:
-        close_file(location, file)
-    except Exception as error:
-        _log.warning("closing a file failed: %r", str(as_error(error)))
 
 
 class FileVersion:
@@ -57,7 +38,7 @@ class FileVersion:
         self.is_remote = location.mount.has(Capability.REMOTE)
         # Without a version, nothing says that the next open sees the same bytes.
         self.cache_version: Hashable = object() if version is None else (version, size)
-        self._handle = _Handle(location, file) if file is not None else None
+        self._handle = self._handle_for(file) if file is not None else None
         self._checksum: Task[Checksum | None] | None = None
         self.on_disk = cached_file(location, size, version)
         self.closed = False
@@ -66,7 +47,7 @@ class FileVersion:
     def of(cls, location: Location, file: RandomAccessFile) -> FileVersion:
         size = getattr(file, "size", None)
         if not isinstance(size, int) or size < 0:
-            _close(location, file)
+            close_file(location, file)
             raise InternalError(f"the plugin gave {size!r} as the file's size", location.uri)
         return cls(location, size, file.version, file)
 
@@ -75,18 +56,24 @@ class FileVersion:
 
     def close(self) -> None:
         self.closed = True
-        self._handle = None
+        handle, self._handle = self._handle, None
         if self._checksum:
             self._checksum.cancel()
+        if handle:
+            handle.close()
 
-    def _open_handle(self) -> _Handle:
+    def _handle_for(self, file: RandomAccessFile) -> OpenFile:
+        count("bytes_read", len(file.leading_bytes) if self.is_remote else 0)
+        return OpenFile(self.location, file)
+
+    def _open_handle(self) -> OpenFile:
         handle = self._handle
         if self.closed:
             raise FailedPreconditionError("the file is closed", self.location.uri)
         if handle is None:
-            file = look_up(self.location, lambda fs, path: fs.open_read(path))
-            handle = _Handle(self.location, file)
+            handle = self._handle_for(look_up(self.location, lambda fs, at: fs.open_read(at)))
             if (handle.file.size, handle.file.version) != (self.size, self.version):
+                handle.close()
                 raise AbortedError("the file was replaced after it was opened", self.location.uri)
             self._handle = handle
         return handle
@@ -114,15 +101,12 @@ class FileVersion:
         """False if the store is known to keep no checksum of this file."""
         if (task := self._checksum) and task.done() and not task.failed():
             return task.result() is not None
-        return offers_checksum(self.location, self._open_handle().file)
+        return offers_checksum(self._open_handle())
 
     def expect_checksum(self) -> Task[Checksum | None]:
         """Ask in the background, once, for the checksum that the store keeps of this version."""
         if self._checksum is None or self._checksum.failed():
-            handle = self._open_handle()
-            self._checksum = submit(
-                partial(stored_checksum, self.location, handle.file, keep=handle)
-            )
+            self._checksum = submit(partial(stored_checksum, self._open_handle()))
         return self._checksum
 
     def stored_checksum(self) -> Checksum | None:
@@ -141,11 +125,11 @@ class FileVersion:
         else:
             self._fetch(handle, offset, buffers)
 
-    def _fetch(self, handle: _Handle, offset: int, buffers: Sequence[memoryview]) -> None:
+    def _fetch(self, handle: OpenFile, offset: int, buffers: Sequence[memoryview]) -> None:
         """Like `fill`, but always from the store."""
         end = offset + sum(map(len, buffers))
         while offset < end:
-            read = read_some(self.location, handle.file, offset, buffers, keep=handle)
+            read = handle.read_some(offset, buffers)
             if read == 0:
                 message = f"the file ends at byte {offset:,} of {self.size:,}"
                 raise DataLossError(message, self.location.uri)

@@ -6,31 +6,32 @@ from tfio.core.checksum import Checksum, as_checksum
 from tfio.core.errors import FailedPreconditionError, NotFoundError, PermissionDeniedError
 from tfio.core.interface import Capability, RandomAccessFile, Stat
 from tfio.core.registry import Location
-from tfio.io.layers.calls import ask_file, close_file, look_up
+from tfio.io.layers.calls import look_up
+from tfio.io.layers.readable import OpenFile, close_file
 
 
 def _has_its_own(file: RandomAccessFile) -> bool:
     return getattr(file.checksum, "__func__", None) is not RandomAccessFile.checksum
 
 
-def offers_checksum(location: Location, file: RandomAccessFile) -> bool:
+def stated_checksum(stat: Stat) -> Checksum | None:
+    return as_checksum(stat.crc32c) or stat.checksum
+
+
+def offers_checksum(opened: OpenFile) -> bool:
     """False if asking would be in vain. A cooperative plugin's files give their own, or none."""
-    return _has_its_own(file) or not location.filesystem.cooperative
+    return _has_its_own(opened.file) or not opened.location.filesystem.cooperative
 
 
-def stored_checksum(location: Location, file: RandomAccessFile, keep: object) -> Checksum | None:
-    """`keep` holds the file open."""
+def stored_checksum(opened: OpenFile) -> Checksum | None:
+    location, file = opened.location, opened.file
     if _has_its_own(file):
-
-        def ask(_keep: object = keep) -> Checksum | None:
-            return as_checksum(file.checksum())
-
-        return ask_file(location, ask)
-    if not offers_checksum(location, file):
+        return opened.ask(lambda: as_checksum(file.checksum()))
+    if not offers_checksum(opened):
         return None
     try:
         stat = look_up(location, lambda filesystem, path: filesystem.stat(path))
-        checksum = stat.checksum if stat.crc32c is None else as_checksum(stat.crc32c)
+        checksum = stated_checksum(stat)
         return checksum if checksum and _describes(stat, location, file) else None
     except (NotFoundError, FailedPreconditionError, PermissionDeniedError):
         return None  # The open file may be readable all the same.

@@ -8,6 +8,7 @@ import mmap
 import os
 import threading
 import weakref
+from collections.abc import Sequence
 
 from tfio.core.errors import ResourceExhaustedError
 from tfio.core.settings import TRANSFER_BYTES
@@ -120,12 +121,19 @@ def address_of(buffer: memoryview) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
-def copy_bytes(target: memoryview, source: memoryview) -> None:
+def _copy_bytes(target: memoryview, source: memoryview) -> None:
     """`target[:] = source` for writable buffers, without the GIL if they are large."""
     if len(target) == len(source) > 64 << 10:
         ctypes.memmove(address_of(target), address_of(source), len(target))
     else:
         target[:] = source
+
+
+def scatter(data: memoryview, buffers: Sequence[memoryview]) -> None:
+    """Copy `data` into consecutive buffers, until either ends."""
+    for buffer in buffers:
+        piece, data = data[: len(buffer)], data[len(buffer) :]
+        _copy_bytes(buffer[: len(piece)], piece)
 
 
 def borrowed_bytes() -> int:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from fastcrc import crc32
 
-from tfio.io.runtime.buffers import copy_bytes, scratch
+from tfio.io.runtime.buffers import scatter, scratch
 
 _PAGE = 256 << 10
 _DIGEST_BYTES = 16
@@ -127,12 +127,6 @@ def cut(offset: int, buffers: Sequence[memoryview], unit: int) -> dict[int, list
             group.append(buffer[:size])
             offset, buffer = offset + size, buffer[size:]
     return groups
-
-
-def scatter(data: memoryview, buffers: Sequence[memoryview]) -> None:
-    for buffer in buffers:
-        copy_bytes(buffer, data[: len(buffer)])
-        data = data[len(buffer) :]
 
 
 def _running_crcs(buffers: Sequence[memoryview], crc: int) -> list[int]:

@@ -14,10 +14,10 @@ from tfio.core.interface import Capability
 from tfio.core.registry import Location
 from tfio.core.settings import DISK_CACHE, DISK_CACHE_BYTES, STALL_TIMEOUT
 from tfio.io.read.disk_cache import locks
-from tfio.io.read.disk_cache.block_file import BlockFile, cut, scatter
+from tfio.io.read.disk_cache.block_file import BlockFile, cut
 from tfio.io.read.disk_cache.space import Space, remove
 from tfio.io.runtime import one_pass
-from tfio.io.runtime.buffers import scratch
+from tfio.io.runtime.buffers import scatter, scratch
 from tfio.io.runtime.context import clock
 
 BLOCK_BYTES = 8 << 20
