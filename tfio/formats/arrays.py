@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tfio.core.errors import InvalidArgumentError, UnimplementedError
 from tfio.formats import dtypes
 from tfio.formats.entry import Shape
+from tfio.formats.errors import MissingPackageError
 
 Array = NDArray[Any]
 STRING_KINDS = "OSUT"
@@ -31,7 +32,7 @@ def numpy_dtype(name: str) -> numpy.dtype[Any]:
     import ml_dtypes
 
     if not hasattr(ml_dtypes, name):
-        raise UnimplementedError(f"{name} needs a newer ml_dtypes: pip install -U ml_dtypes")
+        raise MissingPackageError(f"{name} needs a newer ml_dtypes: pip install -U ml_dtypes")
     scalar: type[numpy.generic] = getattr(ml_dtypes, name)
     return numpy.dtype(scalar)
 

@@ -1,6 +1,6 @@
 """The refusals of a file that may well be intact. No command reports them as damage."""
 
-from tfio.core.errors import DataLossError
+from tfio.core.errors import DataLossError, UnimplementedError
 
 
 class UnsupportedFileError(DataLossError):
@@ -13,3 +13,7 @@ class UnknownFormatError(UnsupportedFileError):
 
 class LimitError(UnsupportedFileError):
     """The file is past one of tfio's limits."""
+
+
+class MissingPackageError(UnimplementedError):
+    """Reading it needs a package that is not installed. The message has the command."""

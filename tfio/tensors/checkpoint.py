@@ -234,7 +234,7 @@ def load_checkpoint(
 
 def _checksum_archive(match: Match) -> bool:
     """Get checksums for weights that have none and lie in a plain tar. Say if any are new."""
-    archive = match.probes.keeping
+    archive = match.probes.archive
     lacks_checksums = match.kind in ("safetensors", "keras") and not match.uri.endswith(".keras")
     return lacks_checksums and isinstance(archive, Archive) and archive.checksum_members()
 

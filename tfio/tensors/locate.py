@@ -83,7 +83,7 @@ def _through_journal(find: Find, search: Search) -> Match:
     """A replacement withdraws the old markers first, so only a search that misses one looks for
     its journal. If there is none, the replacement may just have ended."""
     uri, probes = search.uri, search.probes
-    if probes.keeping:  # An archive does not change.
+    if probes.archive:  # An archive does not change.
         return find(search)
     for searches_left in reversed(range(_MOST_SEARCHES)):
         try:

@@ -100,7 +100,7 @@ def _within(
 ) -> Match:
     root = root_of(file.uri)
     archive = root.archive(file)
-    probes = Probes(keeping=archive)
+    probes = Probes(archive)
     if name in archive.folders:
         found = _models(archive, root.uri, name, probes, graphs_only)
         if len(found) > 1:

@@ -24,8 +24,8 @@ class Probes:
     search that can still succeed; but whoever concludes "absent" must call `raise_refusal` first.
     """
 
-    def __init__(self, keeping: object = None) -> None:
-        self.keeping = keeping  # the archive that the files are in, which stays open meanwhile
+    def __init__(self, archive: object = None) -> None:
+        self.archive = archive  # The one that the files are in, if any. This keeps it open.
         self._answers: dict[str, Reader | PermissionDeniedError | None] = {}
 
     def ask(self, *uris: str) -> None:

@@ -111,7 +111,7 @@ def load_saved_model(
         variables=Checkpoint(source, verify) if source else None,
         tensorflow_version=graph.tensorflow_version,
         _graph=pins[0],
-        _keeps_archive_open=model_file(location) if location.probes.keeping else None,
+        _keeps_archive_open=model_file(location) if location.probes.archive else None,
     )
 
 

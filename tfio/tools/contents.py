@@ -8,7 +8,7 @@ from tfio.core.errors import (
     NotFoundError,
     PermissionDeniedError,
 )
-from tfio.core.uri import basename
+from tfio.core.uri import basename, join, parent
 from tfio.formats import file_types, records, state
 from tfio.formats.errors import UnknownFormatError
 from tfio.io.read.reader import Reader
@@ -16,10 +16,12 @@ from tfio.io.runtime.pool import run_all
 from tfio.records import sets
 from tfio.records.reading import holds_records
 from tfio.records.sets import RecordSet
+from tfio.tensors.archives.filesystem import split_member
 from tfio.tensors.foreign import refuse_placeholder, start_of
-from tfio.tensors.layouts import pending
+from tfio.tensors.layouts import pending, saved_model
 from tfio.tensors.layouts.base import Contents, Match, NoCheckpointError
 from tfio.tensors.locate import locate
+from tfio.tensors.probes import split_query
 
 RECORDS = "tfrecord"  # the kind of a file that is no checkpoint
 _FILES_TO_SAMPLE = 8
@@ -91,9 +93,18 @@ def _has_records(found: RecordSet, *, exactly: bool = False) -> bool:
     return False
 
 
-def as_found(uri: str, match: Match) -> str:
-    """`uri` spelled as `match.uri` is, which differs if the model is read through a journal."""
-    return pending.view_of(uri) if match.uri.startswith(pending.PREFIX) else uri
+def named_folder(uri: str, match: Match) -> str | None:
+    """The folder that `uri` stands for, or None if it names only the weights that were found."""
+    if match.layout is saved_model.LAYOUT:
+        return match.uri
+    if member := split_member(match.uri):
+        named, found, archive = (
+            basename(split_query(each)[0]) for each in (uri, match.uri, member[0].archive_uri)
+        )
+        is_own_name = named == found or named.startswith(found + ".")  # or a file of its prefix
+        return None if is_own_name and named != archive else parent(match.uri)
+    folder = pending.view_of(uri) if match.uri.startswith(pending.PREFIX) else uri
+    return folder if match.uri.startswith(join(folder, "")) else None
 
 
 def open_contents(match: Match, *, fingerprint: bool = False) -> Contents:

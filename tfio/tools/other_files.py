@@ -12,12 +12,11 @@ from tfio.core.errors import Code
 from tfio.formats import records
 from tfio.io import files
 from tfio.io.read.reader import Reader
-from tfio.tensors.archives.filesystem import split_member
 from tfio.tensors.layouts import bundle, journal, keras, npz, pending, safetensors, saved_model, v1
 from tfio.tensors.layouts.base import Match
 from tfio.tensors.layouts.version import COMPLETE
-from tfio.tensors.probes import Probes, split_query
-from tfio.tools.contents import as_found
+from tfio.tensors.probes import Probes
+from tfio.tools.contents import named_folder
 
 _WEIGHTS = (".safetensors", ".npz", ".keras", ".h5", ".hdf5")
 _RECORDS = re.compile(r".*(\.tfrecords?(-\d+-of-\d+)?(\.(gz|zlib|zz?))?|_warmup_requests)", re.S)
@@ -30,11 +29,7 @@ def whole_folder(source: str, match: Match) -> str | None:
     """
     if match.layout is saved_model.LAYOUT:
         return match.uri
-    if split_member(match.uri) and not split_member(source):
-        named, found = (uris.basename(split_query(uri)[0]) for uri in (source, match.uri))
-        if named.startswith(found):  # its own name, or that of a prefix's file
-            return None
-    elif not match.uri.startswith(uris.join(as_found(source, match), "")):
+    if not named_folder(source, match):
         return None
     folder = uris.parent(match.uri)
     is_training = isinstance(match.layout, bundle.BundleLayout | v1.V1Layout)

@@ -12,10 +12,11 @@ from tfio.core.uri import hide_secrets, join
 from tfio.formats import file_types
 from tfio.formats.bundle import SHARD_SUFFIX
 from tfio.formats.entry import Piece, stored_parts
-from tfio.formats.errors import UnknownFormatError, UnsupportedFileError
+from tfio.formats.errors import MissingPackageError, UnknownFormatError, UnsupportedFileError
 from tfio.io import files
-from tfio.io.equality import has_checksum, stated_checksum
+from tfio.io.equality import has_checksum
 from tfio.io.read.reader import MISMATCH, Reader
+from tfio.io.read.stored_checksum import stated_checksum
 from tfio.io.runtime import one_pass
 from tfio.io.runtime.buffers import transfer_budget
 from tfio.io.runtime.pool import run_all
@@ -116,7 +117,7 @@ def verify(uri: sets.Paths, *, progress: ProgressCallback | None = None) -> Veri
             check.records(found)
         else:
             check.uri, check.kind = found.uri, found.kind
-            if isinstance(archive := found.probes.keeping, Archive):
+            if isinstance(archive := found.probes.archive, Archive):
                 with check.noting():
                     archive.checksum_members()
             check.model(found)
@@ -210,9 +211,9 @@ class _Verifier:
             return
         try:
             self.model(match)
-        except (UnknownFormatError, UnimplementedError) as error:
-            if "pip install" in error.message:
-                raise
+        except MissingPackageError:
+            raise
+        except (UnknownFormatError, UnimplementedError):
             self.whole_file(uri)  # such as an HDF5 file that holds no weights
 
     def records(self, found: sets.RecordSet) -> None:

@@ -8,14 +8,7 @@ from typing import NamedTuple, Protocol
 from tfio.core.errors import DataLossError, UnimplementedError
 from tfio.core.uri import basename, join
 from tfio.formats import json_text, limits, names
-from tfio.formats.keras import (
-    CONFIG,
-    HDF5_START,
-    WEIGHTS,
-    WEIGHTS_IN_ZIP,
-    ZIP_START,
-    has_user_block,
-)
+from tfio.formats.keras import CONFIG, WEIGHTS, WEIGHTS_IN_ZIP, container, has_user_block
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
 from tfio.tensors.archives.filesystem import root_of
@@ -45,11 +38,10 @@ class Location(Protocol):
 def open_files(location: Location) -> Files:
     file = location.probes.open(location.uri)
     file.skip_checksum()
-    start = file.read(0, len(HDF5_START))
     with errors_name(file.uri):
-        if start.startswith(ZIP_START):
+        if container(file.read) == "zip":
             return _zipped(file)
-        if start != HDF5_START and start.lstrip()[:1] in (b"{", b""):
+        if file.read(0, 8).lstrip()[:1] in (b"{", b""):
             return _sharded(file)
     if basename(split_query(file.uri)[0]) != WEIGHTS:
         return Files([_whole(file)])
@@ -71,7 +63,7 @@ def check_other_members(file: Reader) -> None:
 
 def _whole(file: Reader) -> Volume:
     file.skip_checksum()
-    if file.read(0, len(HDF5_START)) != HDF5_START:
+    if container(file.read) != "hdf5":
         if has_user_block(file.read, file.size):
             problem = "the HDF5 file has a user block; remove it with `h5unjam`"
             raise UnimplementedError(problem, file.uri)

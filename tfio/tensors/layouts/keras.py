@@ -8,19 +8,13 @@ import re
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
-from tfio.core.errors import DataLossError, NotFoundError, UnimplementedError
+from tfio.core.errors import DataLossError, NotFoundError
 from tfio.core.uri import join
-from tfio.formats.keras import (
-    CONFIG,
-    HDF5_START,
-    WEIGHTS,
-    WEIGHTS_IN_ZIP,
-    ZIP_START,
-    has_user_block,
-)
+from tfio.formats.errors import MissingPackageError
+from tfio.formats.keras import CONFIG, WEIGHTS, WEIGHTS_IN_ZIP, container, has_user_block
 from tfio.io.read.reader import Reader
 from tfio.tensors import zips
-from tfio.tensors.foreign import naming_formats, start_of
+from tfio.tensors.foreign import naming_formats
 from tfio.tensors.layouts.base import (
     Checker,
     Layout,
@@ -53,11 +47,11 @@ class KerasLayout(Layout):
 
     def match_content(self, file: Reader, probes: Probes) -> Match | None:
         start, address = file.read(0, _SNIFF_BYTES), split_query(file.uri)[0]
-        if start.startswith(ZIP_START):
+        if (kind := container(file.read)) == "zip":
             is_ours = _is_keras_zip(file, start, address.endswith(".keras"))
         else:
-            is_index = address.endswith(_INDEX) or _INDEX_START.match(start)
-            is_ours = start.startswith(HDF5_START) or bool(is_index)
+            is_index = address.endswith(_INDEX) or bool(_INDEX_START.match(start))
+            is_ours = kind == "hdf5" or is_index
             is_ours = is_ours or (
                 address.endswith(_SUFFIXES) and has_user_block(file.read, file.size)
             )
@@ -111,8 +105,7 @@ class KerasLayout(Layout):
 
     def usual_suffix(self, match: Match) -> str:
         with Reader.open(match.uri) as file:  # The match's own is closed once it is verified.
-            start = start_of(file)[: len(HDF5_START)]
-        return ".h5" if start == HDF5_START else ".keras" if start.startswith(ZIP_START) else _INDEX
+            return {"hdf5": ".h5", "zip": ".keras", None: _INDEX}[container(file.read)]
 
     def models(self, names: Collection[str]) -> Iterator[Model]:
         """Spare shards are not the model's to remove: a file for each epoch is named like one."""
@@ -153,7 +146,7 @@ def _is_keras_zip(file: Reader, start: bytes, by_name: bool) -> bool:
 def _open_files(match: Match) -> Files:
     if not importlib.util.find_spec("pyfive"):
         problem = "reading Keras files needs pyfive; install it with: pip install 'tfio[keras]'"
-        raise UnimplementedError(problem, match.uri)
+        raise MissingPackageError(problem, match.uri)
     from tfio.tensors.keras.files import open_files
 
     return open_files(match)

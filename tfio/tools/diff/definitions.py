@@ -94,10 +94,9 @@ def _keras_model(model: Contents) -> _Keras | None:
         return None
     file = location.probes.open(location.uri)
     with parsing(file):
-        start = file.read(0, len(keras.HDF5_START))
-        if start.startswith(keras.ZIP_START):
+        if (kind := keras.container(file.read)) == "zip":
             return _from_zip(file)
-        if start == keras.HDF5_START and (found := _from_hdf5(file)):
+        if kind == "hdf5" and (found := _from_hdf5(file)):
             return found
     if is_unzipped_keras(model) and (config := Reader.find(named_beside(file.uri, keras.CONFIG))):
         with config, parsing(config):

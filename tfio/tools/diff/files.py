@@ -8,19 +8,16 @@ import posixpath
 import re
 
 from tfio.core.errors import UnimplementedError
-from tfio.core.registry import as_uri
-from tfio.core.uri import PathArg, basename, join, parent
+from tfio.core.uri import basename, join
 from tfio.formats import keras, state
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
 from tfio.io.equality import provably_different, same_bytes
 from tfio.io.runtime.pool import run_all
-from tfio.tensors.archives.filesystem import split_member
 from tfio.tensors.layouts import pending, saved_model
 from tfio.tensors.layouts.base import Contents
 from tfio.tensors.layouts.version import COMPLETE
-from tfio.tensors.probes import is_url, split_query
-from tfio.tools.contents import as_found
+from tfio.tensors.probes import split_query
 from tfio.tools.diff.report import Comparison, Difference, only_in_one
 
 # What tfio, version control, downloaders and macOS leave in a folder.
@@ -32,19 +29,6 @@ _OF_A_SAVED_MODEL = (*saved_model.GRAPH_FILES, saved_model.FINGERPRINT, "keras_m
 _OF_A_CHECKPOINT = re.compile(r"(.*)\.(index|meta|data-\d{5}-of-\d{5})", re.DOTALL)
 _QUICK_BYTES = 16 << 20
 _STORED_SUMS = ("digest", "crc32c", "checksum")
-
-
-def folder_of(given: PathArg, model: Contents) -> str | None:
-    """The model's folder, unless only its weights were named."""
-    uri, found = as_found(as_uri(given), model.location), model.location.uri
-    if model.graphs:
-        return found
-    if split_member(found):
-        is_whole = basename(found) != basename(uri).removesuffix(INDEX_SUFFIX)
-        return parent(found) if is_whole else None
-    if is_url(uri):  # A web server can't say what is a folder.
-        return uri if found.startswith(join(uri, "")) else None
-    return uri if found != uri and files.isdir(uri) else None
 
 
 def is_unzipped_keras(model: Contents) -> bool:

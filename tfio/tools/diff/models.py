@@ -8,15 +8,16 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from tfio.core.errors import InvalidArgumentError
+from tfio.core.registry import as_uri
 from tfio.core.uri import PathArg
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.tensors.layouts.base import Contents
 from tfio.tensors.locate import locate
 from tfio.tensors.pins import confirm, unless_replaced
-from tfio.tools.contents import open_contents
+from tfio.tools.contents import named_folder, open_contents
 from tfio.tools.diff.definitions import changes_in, compare_graphs, keras_changes, metadata_changes
-from tfio.tools.diff.files import compare_folders, folder_of
+from tfio.tools.diff.files import compare_folders
 from tfio.tools.diff.report import Comparison, Difference, describe
 from tfio.tools.diff.tensors import Options, compare_tensors
 from tfio.tools.filters import as_patterns
@@ -131,7 +132,8 @@ def _compare_the_rest(
         if old.graphs and new.graphs:
             found += [Comparison(tuple(_interface_changes(old, new))), compare_graphs(old, new)]
         found.append(Comparison((*keras_changes(old, new), *metadata_changes(old, new))))
-        if (first := folder_of(a, old)) and (second := folder_of(b, new)):
+        first, second = named_folder(as_uri(a), old.location), named_folder(as_uri(b), new.location)
+        if first and second:
             found.append(compare_folders((first, second), old, new, quick))
     confirm(pins)  # Those files were read by name, so maybe from a later save.
     return found
