@@ -3,9 +3,12 @@
 import contextlib
 import io
 import json
+import os
+import re
 import sys
 from dataclasses import dataclass
 
+from tests.support.servers import ON_MOTO
 from tfio.cli.main import main
 
 PROGRAM = [sys.executable, "-P", "-m", "tfio"]
@@ -35,8 +38,9 @@ def run(*arguments):
 
 def ok(*arguments):
     result = run(*arguments)
-    # That is true of moto, and is said once, in whichever test comes first.
-    said = [line for line in result.err.splitlines() if "does not enforce conditions" not in line]
+    said = result.err.splitlines()
+    if ON_MOTO in os.environ:  # It earns this warning, in whichever test comes first.
+        said = [line for line in said if not re.search("s3://.* does not enforce conditions", line)]
     assert (result.status, said) == (0, []), result.out
     return result
 

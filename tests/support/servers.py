@@ -19,6 +19,7 @@ from pathlib import Path
 BUCKET = "bucket"
 ACCESS_KEY, SECRET_KEY = "test-access-key", "test-secret-key"
 AZURE_ACCOUNT, AZURE_KEY = "acct", "ZHVtbXlrZXk="
+ON_MOTO = "TFIO_TESTS_ON_MOTO"  # Set in a test that uses it, even through a proxy.
 _EMULATOR = [sys.executable, "-P", str(Path(__file__).resolve().with_name("emulators.py"))]
 
 
@@ -111,7 +112,7 @@ def moto(tls=False):
         with running([*_EMULATOR, "moto", str(port), *files], port):
             s3_client(url, ca_file).create_bucket(Bucket=BUCKET)
             environment = s3_environment(url) | ({"AWS_CA_BUNDLE": ca_file} if tls else {})
-            yield Server(url, f"s3://{BUCKET}", environment)
+            yield Server(url, f"s3://{BUCKET}", environment | {ON_MOTO: "1"})
 
 
 @contextlib.contextmanager
