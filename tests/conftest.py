@@ -1,6 +1,7 @@
 """Servers, and a fresh folder on each for every test."""
 
 import contextlib
+import functools
 import gc
 import os
 import runpy
@@ -10,6 +11,7 @@ import tempfile
 import uuid
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -49,6 +51,7 @@ def pytest_configure(config):
         GCSFS_NO_TELEMETRY="1",
         NO_GCE_CHECK="true",
         no_proxy="127.0.0.1,localhost",
+        OPENBLAS_NUM_THREADS="1",  # Its idle threads spin, which doubles NumPy's start-up cost.
         TF_CPP_MIN_LOG_LEVEL="2",
         PYTHONPATH=os.pathsep.join(filter(None, [str(GUARD), os.environ.get("PYTHONPATH")])),
     )
@@ -99,8 +102,14 @@ def pytest_runtest_makereport(item):
     return report
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Or each full collection walks through every test and all that they import.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()  # Or each full collection walks through every test and all that they import.
+        gc.enable()
 
 
 def pytest_unconfigure(config):
@@ -108,6 +117,23 @@ def pytest_unconfigure(config):
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     if terminal and "skipped" in terminal.stats:
         terminal.write_line(needs.summary(terminal.stats["skipped"]))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _later_collections_pass_over_what_a_module_leaves():
+    yield
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _service_models_are_parsed_once():
+    """And not by each botocore session, of which s3fs makes one for every filesystem."""
+    from botocore.loaders import JSONFileLoader
+
+    load = functools.cache(JSONFileLoader().load_file)
+    with mock.patch.object(JSONFileLoader, "load_file", staticmethod(load)):
+        yield
 
 
 @pytest.fixture(autouse=True)

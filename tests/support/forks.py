@@ -120,6 +120,9 @@ class ForkServer:
         return subprocess.CompletedProcess(process.args, process.returncode, *outputs)
 
 
-PYTHON = ForkServer("import botocore.session, numpy, tfio.cli.main, tfio_plugins.s3, urllib3")
+PYTHON = ForkServer("""
+import botocore.session, numpy, tfio.cli.main, tfio_conformance.runner, tfio_plugins.s3, urllib3
+from tfio import *
+""")
 # Stock TensorFlow, with nothing of tfio. Never run an operation in the server: it starts threads.
-TENSORFLOW = ForkServer("import tensorflow as tf; tf.keras.Model")
+TENSORFLOW = ForkServer("import cloudpickle, psutil, pytest, tensorflow as tf; tf.keras.Model")
