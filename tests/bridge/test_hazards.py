@@ -197,10 +197,17 @@ def test_with_a_handler_of_ones_own_a_second_ctrl_c_ends_a_stalled_call(tensorfl
     def _(tf):
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         tf.io.gfile.exists("memory://b/f")  # The shim learns of the handler.
-        for seconds in (0.3, 0.6):
-            threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+        ended = threading.Event()
+
+        def keep_pressing():  # A press that comes before the call does not count.
+            while not ended.wait(0.1):
+                os.kill(os.getpid(), signal.SIGINT)
+
+        (pressing := threading.Thread(target=keep_pressing)).start()
         try:
             with pytest.raises(tf.errors.CancelledError):
                 tf.io.read_file(f"{root}/f")
         finally:
+            ended.set()
+            pressing.join()
             signal.signal(signal.SIGINT, previous)

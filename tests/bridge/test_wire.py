@@ -24,7 +24,7 @@ def test_both_halves_number_the_operations_alike():
     assert re.findall(r"^  FRAME_(\w+)", header, re.MULTILINE) == [f.name for f in wire.Frame]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(4 if needs.WHOLE_SUITE else 1))
 def test_any_sequence_of_requests_gets_well_formed_replies(seed):
     chance = random.Random(seed)
     codes = set()

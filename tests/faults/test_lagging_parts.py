@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import http.client
+import math
 import os
 import threading
 from urllib.parse import urlencode
@@ -13,6 +14,7 @@ import pytest
 import tfio
 from tests.support.files import read, write
 from tests.support.proxy import Reply, Stall, s3_error
+from tests.support.waiting import wait_until
 from tfio_plugins.objects import writer
 from tfio_plugins.s3.duplicates import PartDuplicates
 
@@ -114,10 +116,14 @@ def test_later_parts_pass_one_that_is_slow(proxy):
 
 
 class Crowd:
-    """Notes how many parts are at the server. Each waits briefly for `enough` to be there."""
+    """Notes how many parts are at the server. Each waits briefly for `enough` to be there.
 
-    def __init__(self, enough):
+    After the first `alone` parts, one waits for a second however long that takes.
+    """
+
+    def __init__(self, enough, alone=math.inf):
         self.present, self.counts, self.enough, self.full = set(), [], enough, threading.Event()
+        self.alone = alone
 
     def __call__(self, request):
         if is_part(request):
@@ -125,13 +131,15 @@ class Crowd:
             self.counts.append(len(self.present))
             if len(self.present) >= self.enough:
                 self.full.set()
+            if len(self.counts) > self.alone:
+                wait_until(lambda: max(self.counts) > 1)
             self.full.wait(0.2)
             self.present.remove(request.number)
 
 
 def test_an_upload_follows_the_limit_as_it_changes(proxy, monkeypatch):
     tfio.configure(hedging=False)
-    proxy.rule = crowd = Crowd(4)
+    proxy.rule = crowd = Crowd(4, alone=2)
     monkeypatch.setattr(writer, "current_concurrency", lambda _: 1 if len(crowd.counts) < 2 else 3)
     write(f"{proxy.root}/file", CONTENT)
     assert crowd.counts[:2] == [1, 1]
@@ -152,7 +160,7 @@ def test_an_upload_slows_down_for_a_store_that_throttles(proxy, no_pauses):
 
 def test_an_explicit_concurrency_limits_the_parts_of_all_shards_together(proxy):
     tfio.configure(concurrency=4, hedging=False)
-    proxy.rule = crowd = Crowd(5)
+    proxy.rule = crowd = Crowd(5, alone=0)
     arrays = dict.fromkeys("abcd", numpy.frombuffer(CONTENT[: 9 * MIB], "uint8"))
     tfio.save_safetensors(f"{proxy.root}/m.safetensors", arrays, max_shard_bytes=1)
     assert 1 < max(crowd.counts) <= 4

@@ -254,10 +254,9 @@ def test_records_that_are_verified_first_are_read_whole(monkeypatch, step):
     assert [str(problem)[:8] for problem in problems] == ["record 2"]
 
 
-def test_the_limit_on_bad_records(monkeypatch):
-    monkeypatch.setattr(records, "_MOST_BAD_RECORDS", 2)
-    stored = zlib.compress((records.encode(b"")[:-4] + bytes(4)) * 3)
-    with pytest.raises(tfio.DataLossError, match="more than 2 records are bad"):
+def test_the_limit_on_bad_records():
+    stored = zlib.compress((records.encode(b"")[:-4] + bytes(4)) * 100_001)
+    with pytest.raises(tfio.DataLossError, match="more than 100,000 records are bad"):
         list(records.decode([stored], len(stored), "zlib", lambda problem: None))
 
 

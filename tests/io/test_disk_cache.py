@@ -9,7 +9,6 @@ import random
 import shutil
 import signal
 import threading
-import time
 import zlib
 
 import numpy as np
@@ -27,7 +26,7 @@ from tfio.io.read.disk_cache.cached_file import BLOCK_BYTES as BLOCK
 from tfio.io.read.ranges import Range, read_ranges
 from tfio.io.read.reader import Reader
 
-CONTENT = random.Random(0).randbytes(3 * BLOCK + 12345)
+CONTENT = random.Random(0).randbytes(2 * BLOCK + 12345)
 WEIGHTS = {"w": np.frombuffer(CONTENT, np.uint8)}
 
 
@@ -307,7 +306,8 @@ def test_the_least_recently_used_goes_and_downloads_in_flight_count(cache):
     tfio.configure(disk_cache_bytes=(limit := int(2.5 * len(CONTENT))))
     for name in "aba":
         fetched(name=name)
-        time.sleep(0.02)
+        for entry in cache.glob("*/v1/*"):  # A minute passes.
+            os.utime(entry, (0, entry.stat().st_mtime - 60))
     seen = []
     fetched(name="c", during_fetch=lambda _: seen.append(stored(cache)))
     assert seen[0] + len(CONTENT) <= limit
@@ -391,7 +391,7 @@ def test_the_command_shows_and_clears(cache, monkeypatch):
     shown = ok("cache", "--json").json
     assert (shown["folder"], shown["files"]) == (str(cache), 1)
     assert len(CONTENT) < shown["stored_bytes"] <= shown["reserved_bytes"] < shown["limit_bytes"]
-    assert "25.2 MB of 1 file" in ok("cache").out
+    assert "16.8 MB of 1 file" in ok("cache").out
     monkeypatch.delenv("TFIO_DISK_CACHE")
     assert ok("cache", "--json").json == {"folder": None} and "off" in fails("cache", "clear")
     assert ok("cache", "clear", "--folder", cache, "--json").json["stored_bytes"] == 0

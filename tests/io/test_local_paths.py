@@ -12,7 +12,6 @@ from tests.cli.running import ok
 from tests.support import ram_disk
 from tests.support.files import run_python, tree, write
 from tests.tools.models import loaded_version, make_checkpoint, make_model
-from tfio_plugins.local import moves as local_moves
 
 CHANGES = {
     "rmtree": tfio.rmtree,
@@ -102,14 +101,15 @@ def test_a_rename_to_another_disk_keeps_links_modes_and_times(tmp_path, other_di
 @pytest.mark.parametrize("moment", ["copying", "copied"])
 def test_a_rename_to_another_disk_keeps_a_later_write(moment, tmp_path, other_disk, monkeypatch):
     source = make_model(tmp_path / "model", 1)
-    sync = local_moves._sync
+    fsync = os.fsync
 
-    def write_meanwhile(path):
+    def write_meanwhile(descriptor):
+        path = os.readlink(f"/proc/self/fd/{descriptor}")
         if path.endswith("vocab" if moment == "copying" else other_disk.name):
             write(f"{source}/assets/vocab", b"later")
-        sync(path)
+        fsync(descriptor)
 
-    monkeypatch.setattr(local_moves, "_sync", write_meanwhile)
+    monkeypatch.setattr(os, "fsync", write_meanwhile)
     expected = tree(source) | {"assets/vocab": b"later"}
     with pytest.raises(tfio.AbortedError):
         tfio.rename(source, other_disk / "model")

@@ -6,6 +6,7 @@ import numpy
 import pytest
 
 import tfio
+from tests.formats.matrix import quick_only
 from tests.loaders.samples import assert_same, exact, sample
 from tests.support import corpus
 
@@ -43,7 +44,7 @@ def test_a_large_model(s3_root):
             assert exact(rows) == exact(arrays["embedding"][2000:2100])
 
 
-@pytest.mark.parametrize("spelling", ["/ckpt", ""])
+@pytest.mark.parametrize("spelling", quick_only(["/ckpt", ""], ""))
 def test_many_small_tensors(s3_root, spelling):
     rows = numpy.arange(20_000 * 1024, dtype="int32").reshape(20_000, 1024)
     arrays = {f"v/{i}/.ATTRIBUTES/VARIABLE_VALUE": row for i, row in enumerate(rows)}

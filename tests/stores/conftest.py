@@ -57,5 +57,11 @@ def vendor(request):
 
 
 @pytest.fixture
+def copies_in_parts(monkeypatch):
+    """On S3, above 1 MiB. No setting moves the real limit, which `rename_large` passes."""
+    monkeypatch.setattr("tfio_plugins.s3.store._LARGEST_SINGLE_COPY", 1 << 20)
+
+
+@pytest.fixture
 def wire(monkeypatch):
     return Wire(monkeypatch)

@@ -96,7 +96,9 @@ def test_a_variable_serves_the_account_named_beside_it(monkeypatch, variable):
     monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", "prod")
     tfio.configure("abfs://box", account="scratch")
     assert signed("az://scratch/box") == signed("abfs://box") == with_login("scratch")
-    assert store_of("az://prod/box")._config.source == variable
+    url = "https://prod.blob.core.windows.net/box/key"
+    expected = (f"{url}?a2V5", "") if "SAS" in variable else (url, "SharedKey prod")
+    assert signed("az://prod/box") == expected
 
 
 def test_each_account_finds_its_own_key(monkeypatch):

@@ -10,7 +10,6 @@ from tests.stores.test_azure import AZURE, blob_at
 from tests.support.data_lake import refuse
 from tests.support.files import read, write
 from tests.support.proxy import Reply
-from tfio_plugins.azure import upload
 
 PART = 64 << 10
 OLD, NEW = workflows.content(3 * PART), workflows.content(3 * PART)[::-1]
@@ -75,10 +74,10 @@ def test_a_short_write_that_is_overtaken_starts_again(proxy, azure_server):
 
 @AZURE
 def test_a_long_write_that_is_overtaken_says_so_at_once(proxy, azure_server, monkeypatch):
-    monkeypatch.setattr(upload, "_MOST_HELD_BYTES", PART)
+    monkeypatch.delenv("TFIO_AZ_PART_SIZE")
     commits = overtaken(proxy, azure_server, uri := f"{proxy.root}/file")
     with pytest.raises(tfio.AbortedError, match="another writer came first"):
-        write(uri, NEW)
+        write(uri, bytes((24 << 20) + 1))
     assert read(uri) == b"rival" and len(commits) <= 2
 
 

@@ -16,7 +16,6 @@ from tests.support.files import read, write
 from tests.support.proxy import LostReply, proxy_to, s3_error
 from tfio_plugins.cloud.ranges import copy_ranges
 from tfio_plugins.objects.writer import part_size
-from tfio_plugins.s3 import store as s3_store
 
 DENIED = s3_error(403, "AccessDenied")
 TAGS = [{"Key": "team", "Value": "a b+c=d"}]
@@ -137,7 +136,9 @@ def test_a_lost_reply_appends_nothing_twice(proxy, client, relay, size):
 
 
 @pytest.mark.parametrize("relay", [relays.r2, relays.seaweedfs])
-def test_a_source_that_changes_under_unconditional_part_copies(proxy, client, relay):
+def test_a_source_that_changes_under_unconditional_part_copies(
+    proxy, client, relay, copies_in_parts
+):
     source, refuse = f"{proxy.root}/source", relay(client)
 
     def rule(request):
@@ -147,8 +148,7 @@ def test_a_source_that_changes_under_unconditional_part_copies(proxy, client, re
 
     write(source, content(9 * MIB))
     proxy.rule = rule
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(tfio.AbortedError):
-        patch.setattr(s3_store, "_LARGEST_SINGLE_COPY", MIB)
+    with pytest.raises(tfio.AbortedError):
         tfio.rename(source, f"{proxy.root}/target")
     assert tfio.listdir(proxy.root) == ["source"]
 
@@ -250,8 +250,7 @@ def assert_described(client, path, tags):
 
 @pytest.mark.parametrize("size", [10, 9 * MIB])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_type_metadata_and_tags_are_kept(proxy, client, size, streamed, monkeypatch):
-    monkeypatch.setattr(s3_store, "_LARGEST_SINGLE_COPY", MIB)
+def test_type_metadata_and_tags_are_kept(proxy, client, size, streamed, copies_in_parts):
     if streamed:
         proxy.rule = lambda r: NOT_IMPLEMENTED if "x-amz-copy-source" in r.headers else None
     first, second, third = (f"{proxy.root}/{name}" for name in "abc")
@@ -269,14 +268,13 @@ def test_type_metadata_and_tags_are_kept(proxy, client, size, streamed, monkeypa
 
 @pytest.mark.parametrize("size", [10, 9 * MIB])
 @pytest.mark.parametrize("may_read", [False, True])
-def test_tags_are_never_dropped(proxy, client, size, may_read, monkeypatch):
+def test_tags_are_never_dropped(proxy, client, size, may_read, copies_in_parts):
     def rule(request):
         copies = "x-amz-copy-source" in request.headers and not request.query
         inherits = copies and "x-amz-tagging-directive" not in request.headers
         direct = "tagging" in request.query and not (may_read and request.method == "GET")
         return DENIED if inherits or direct or "x-amz-tagging" in request.headers else None
 
-    monkeypatch.setattr(s3_store, "_LARGEST_SINGLE_COPY", MIB)
     proxy.rule = rule
     put_described(client, f"{proxy.root}/a", size)
     with pytest.raises(tfio.PermissionDeniedError, match="s3:GetObjectTagging"):
@@ -288,9 +286,8 @@ def test_tags_are_never_dropped(proxy, client, size, may_read, monkeypatch):
 
 
 @pytest.mark.parametrize("size", [10, 2 * MIB])
-def test_tags_that_a_copy_drops_are_put_back(proxy, client, size, monkeypatch):
+def test_tags_that_a_copy_drops_are_put_back(proxy, client, size, copies_in_parts):
     """Ceph drops them from a copy, whole or in parts."""
-    monkeypatch.setattr(s3_store, "_LARGEST_SINGLE_COPY", MIB)
 
     def rule(request):
         copied = any(map(is_conditional_write, proxy.log[:-1]))

@@ -21,7 +21,7 @@ from tests.support.files import read, write
 from tfio_plugins.adapters.for_fsspec import filesystem_for
 from tfio_plugins.adapters.for_pyarrow import SchemeHandler
 
-FILES = {f"f{number:04}": b"%d" % number for number in range(2000)}
+FILES = {f"f{number:04}": b"%d" % number for number in range(1100)}
 FOLDERS = {f"d{number:03}/f": b"%d" % number for number in range(200)}
 PAGES = 2
 LOOKUP = 2  # What `exists` takes for a directory, or for nothing.

@@ -8,7 +8,6 @@ from tests.stores.test_s3_options import admin, kms_server, new_bucket  # noqa: 
 from tests.stores.workflows import MIB, content
 from tests.support.files import read, write
 from tfio_plugins.cloud.rest import Request
-from tfio_plugins.s3 import store as s3_store
 from tfio_plugins.s3.options import headers_for
 
 SSE = "x-amz-server-side-encryption"
@@ -23,8 +22,7 @@ DESCRIBED = {
 
 
 @pytest.mark.parametrize("size", [10, 6 * MIB])
-def test_every_change_keeps_the_key_the_class_and_the_headers(admin, size, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(s3_store, "_LARGEST_SINGLE_COPY", MIB)
+def test_every_change_keeps_the_key_the_class_and_the_headers(admin, size, copies_in_parts):  # noqa: F811
     bucket, other = new_bucket(admin), new_bucket(admin)
 
     def described(bucket, key):

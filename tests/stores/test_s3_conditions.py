@@ -19,7 +19,6 @@ from tests.support import servers
 from tests.support.files import read, write
 from tests.support.proxy import LostReply, Reply, s3_error
 from tfio.plugin import Checksum, Context
-from tfio_plugins.s3 import store as s3_store
 
 on_garage = pytest.mark.parametrize("proxy", ["garage"], indirect=True)
 on_minio = pytest.mark.parametrize("proxy", ["minio"], indirect=True)
@@ -276,11 +275,10 @@ def test_a_conflict_with_an_exclusive_rival_says_that_the_file_exists(proxy, oth
         put(f"{proxy.root}/file", bytes(9 * MIB), "xb")
 
 
-def test_a_copy_starts_a_new_upload_after_a_conflict(proxy, monkeypatch):
-    monkeypatch.setattr(s3_store, "_LARGEST_SINGLE_COPY", 1)
-    write(f"{proxy.root}/source", content(1000))
+def test_a_copy_starts_a_new_upload_after_a_conflict(proxy, copies_in_parts):
+    write(f"{proxy.root}/source", content(MIB + 1))
     faults = [LostReply(), CONFLICT]
     proxy.rule = lambda r: faults.pop() if faults and relays.is_completion(r) else None
     tfio.copy(f"{proxy.root}/source", f"{proxy.root}/target")
     assert len({r.query["uploadId"] for r in proxy.log if relays.is_completion(r)}) == 2
-    assert read(f"{proxy.root}/target") == content(1000)
+    assert read(f"{proxy.root}/target") == content(MIB + 1)

@@ -11,18 +11,14 @@ from tests.support import servers
 from tests.support.files import read, write
 from tests.support.proxy import s3_error
 from tfio_plugins.objects.filesystem import ObjectFile
-from tfio_plugins.s3 import store as s3_store
 from tfio_plugins.s3.store import S3Store
+
+pytestmark = pytest.mark.usefixtures("copies_in_parts")
 
 
 @pytest.fixture
 def client(minio_server):
     return servers.s3_client(minio_server.url)
-
-
-@pytest.fixture(autouse=True)
-def _large_copies_are_small(monkeypatch):
-    monkeypatch.setattr(s3_store, "_LARGEST_SINGLE_COPY", MIB)
 
 
 def rewrite(client, path, data, **options):
