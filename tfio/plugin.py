@@ -1,7 +1,7 @@
 """Everything that a filesystem plugin needs. docs/plugins.md is the guide."""
 
 from tfio.core.checksum import Checksum
-from tfio.core.fork import reset_after_fork
+from tfio.core.fork import PerProcess, reset_after_fork
 from tfio.core.interface import (
     ABI_VERSION,
     API_VERSION,
@@ -22,6 +22,7 @@ from tfio.io.layers.deadline import delay_retry, extend_deadline, time_left
 from tfio.io.layers.hedge import repeatable
 from tfio.io.layers.retry import report_progress, report_throttling, retry
 from tfio.io.layers.stall import Transfer
+from tfio.io.read.running_checksum import verify_stream
 from tfio.io.runtime.buffers import borrow, try_borrow
 from tfio.io.runtime.clock import Clock
 from tfio.io.runtime.collector import is_collecting
@@ -43,6 +44,7 @@ __all__ = [
     "Entry",
     "Filesystem",
     "MemoryRegion",
+    "PerProcess",
     "Plugin",
     "RandomAccessFile",
     "Scheme",
@@ -72,4 +74,5 @@ __all__ = [
     "submit",
     "time_left",
     "try_borrow",
+    "verify_stream",
 ]

@@ -15,12 +15,12 @@ from tfio.plugin import (
     Capability,
     Entry,
     Filesystem,
+    PerProcess,
     Plugin,
     RandomAccessFile,
     Scheme,
     Stat,
     WritableFile,
-    reset_after_fork,
 )
 
 
@@ -91,11 +91,7 @@ class MemoryFilesystem(Filesystem):
 
     def __init__(self, root: _Directory | None = None) -> None:
         self._top: _Directory = {"": root or {}}  # The root's parent, so that it is like any other.
-        self.after_fork()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = PerProcess(threading.RLock)
 
     def __reduce__(self) -> tuple[type[MemoryFilesystem], tuple[object]]:
         return type(self), (self._top[""],)
@@ -112,7 +108,7 @@ class MemoryFilesystem(Filesystem):
         return directory, name
 
     def _node(self, path: str) -> _File | _Directory:
-        with self._lock:  # So that no rename is seen half done.
+        with self._lock.get():  # So that no rename is seen half done.
             directory, name = self._slot(path)
             node = directory.get(name)
         if node is None:
@@ -155,7 +151,7 @@ class MemoryFilesystem(Filesystem):
         return MemoryFile(self._file(path))
 
     def list_dir(self, path: str) -> list[Entry]:
-        with self._lock:
+        with self._lock.get():
             children = self._directory(path).items()
             return [Entry(name, isinstance(n, dict)).with_stat(_stat(n)) for name, n in children]
 
@@ -167,7 +163,7 @@ class MemoryFilesystem(Filesystem):
             return old.content if old and (appends or not first_time) else b""
 
         def commit(content: bytes, synced_before: bool) -> None:
-            with self._lock:
+            with self._lock.get():
                 self._put(path, _File(existing(not synced_before) + content, time.time_ns()))
 
         return MemoryWriter(commit, len(existing(True)))
@@ -179,32 +175,32 @@ class MemoryFilesystem(Filesystem):
         return self._open_writer(path, None, appends=True)
 
     def create_dir(self, path: str) -> None:
-        with self._lock:
+        with self._lock.get():
             directory, name = self._slot(path, create=True)
             if name in directory:
                 raise FileExistsError("already exists")
             directory[name] = {}
 
     def delete_file(self, path: str, *, condition: str | None = None) -> None:
-        with self._lock:
+        with self._lock.get():
             _require(self._file(path), condition)
             self._unlink(path)
 
     def delete_dir(self, path: str) -> None:
-        with self._lock:
+        with self._lock.get():
             if self._directory(path):
                 raise tfio.FailedPreconditionError("the directory is not empty")
             self._unlink(path)
 
     def rename_file(self, source: str, target: str, *, condition: str | None = None) -> None:
-        with self._lock:
+        with self._lock.get():
             file = self._file(source)
             _require(self._replaced_file(target), condition)
             self._unlink(source)
             self._put(target, file)
 
     def rename_dir(self, source: str, target: str) -> None:
-        with self._lock:
+        with self._lock.get():
             self._put(target, self._directory(source))
             self._unlink(source)
 

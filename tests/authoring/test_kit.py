@@ -1,5 +1,6 @@
 """The kit for flat stores, through its public names."""
 
+import dataclasses
 import pickle
 import random
 import sqlite3
@@ -14,7 +15,7 @@ from tests.support import forks, needs
 from tests.support.files import read, write
 from tfio.cli.main import main
 from tfio.core.registry import resolve
-from tfio.plugin import Capability, Plugin
+from tfio.plugin import Capability, Checksum, Plugin
 from tfio_plugins.objects import Listed, Store, Write, object_scheme
 
 RACES = {"atomic_rename", "exclusive_create", "safe_append"}
@@ -38,6 +39,19 @@ def scaffold(tmp_path, monkeypatch):
     monkeypatch.setenv("TFIO_LITE_FOLDER", str(tmp_path))
     assert main(["new-plugin", "lite", "--kind", "objects"]) == 0
     return tmp_path / "lite/src/tfio_lite_plugin/__init__.py"
+
+
+@pytest.mark.parametrize("algorithm", Checksum.ALGORITHMS)
+def test_an_object_that_is_sent_again_is_checked_against_its_checksum(serve, algorithm):
+    store, content = serve(stores.Five), random.Random(0).randbytes(2_500_000)
+    write("kit://b/file", content)
+    found = dataclasses.replace(store.head("file"), checksum=Checksum.of(algorithm, content))
+    store.objects["file"] = found, content
+    tfio.copy("kit://b/file", "kit://b/intact")
+    store.objects["file"] = found, bytes([content[0] ^ 1]) + content[1:]
+    with pytest.raises(tfio.DataLossError):
+        tfio.copy("kit://b/file", "kit://b/damaged")
+    assert tfio.listdir("kit://b") == ["file", "intact"]
 
 
 @pytest.mark.integration

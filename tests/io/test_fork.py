@@ -147,6 +147,19 @@ in_child(lambda: bucket_for("s3://lab").shared(object) is client or tfio.stats()
     ]
 
 
+def test_a_child_makes_its_own_value_and_leaves_its_parents_open(output_of):
+    assert output_of("""
+class Connection:
+    def __init__(self):
+        self.pid = os.getpid()
+    def __del__(self):
+        closed.append(self.pid)
+closed, made, slow = [], PerProcess(Connection), PerProcess(lambda: hold() or "own")
+assert made.get() is made.get()
+meanwhile(slow.get)
+in_child(lambda: f"{made.get().pid != parent} {closed} {slow.get()}")""") == ["True", "[]", "own"]
+
+
 def test_every_handler_runs_whatever_another_raises():
     ended = forks.PYTHON.run(
         "-c",

@@ -25,10 +25,10 @@ def _settings_of(scope: str) -> tuple[str, dict[str, Setting[Any]]]:
     name, host, path = uri.split(scope if "://" in scope else scope + "://")
     if not name or path.strip("/"):
         raise InvalidArgumentError("a scope is a scheme or a bucket, such as s3://bucket", scope)
-    scheme = REGISTRY.mount(name).scheme
-    known = HOST_SETTINGS | {setting.name: setting for setting in scheme.settings}
+    mount = REGISTRY.mount(name)
+    known = {**HOST_SETTINGS, **mount.settings}
     del known[TRANSFER_BYTES.name]  # One budget serves the whole process.
-    return f"{scheme.name.lower()}://{host}", known
+    return f"{mount.scheme.name.lower()}://{host}", known
 
 
 def configure(scope: str = "", /, **values: object) -> None:

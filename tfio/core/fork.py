@@ -10,10 +10,11 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+T = TypeVar("T")
 _PACKAGES = ("tfio", "tfio_plugins")
 _LONGEST_IMPORT_SECONDS = 10.0  # The import may itself be waiting for the thread that forks.
 
@@ -38,6 +39,38 @@ def _reset_owners() -> None:
     with contextlib.ExitStack() as resets:  # It runs every callback, whatever the others raise.
         for owner in reversed(list(_OWNERS.values())):
             resets.callback(lambda each: each.after_fork(), owner)
+
+
+_INHERITED: list[object] = []  # Kept alive, since their finalisers may use a parent's connections.
+
+
+class PerProcess(Generic[T]):
+    """A value that each process makes for itself on first use, such as a lock or a connection.
+
+    A forked child neither uses nor closes its parent's.
+
+    Example:
+        connection = PerProcess(lambda: connect(address))
+        connection.get().send(request)
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make, self._lock = make, threading.RLock()
+        self._made: list[T] = []
+        reset_after_fork(self)
+
+    def get(self) -> T:
+        """Return this process's value. Of threads that race, one makes it."""
+        if not (made := self._made):
+            with self._lock:
+                if not made:
+                    made.append(self._make())
+        return made[0]
+
+    def after_fork(self) -> None:
+        """Set the parent's value aside. tfio calls this in a forked child."""
+        _INHERITED.extend(self._made)
+        self._lock, self._made = threading.RLock(), []
 
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):

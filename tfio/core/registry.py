@@ -23,7 +23,7 @@ from tfio.core.errors import (
     UnimplementedError,
     as_error,
 )
-from tfio.core.fork import reset_after_fork
+from tfio.core.fork import PerProcess, cached_property
 from tfio.core.interface import Capability, Filesystem, Plugin, Scheme
 from tfio.core.settings import Setting
 from tfio.core.uri import PathArg
@@ -63,24 +63,30 @@ class Mount:
         """Identifies the same mount in TensorFlow's helper process."""
         return self.registration, self.scheme.name.lower()
 
+    @cached_property
+    def settings(self) -> Mapping[str, Setting[Any]]:
+        """The scheme's own, by name."""
+        return {setting.name: setting for setting in self.scheme.settings}
+
+    def scope_of(self, uri: str) -> str:
+        """`scheme://host`, under the scheme's own name, which is how settings spell it."""
+        return f"{self.key[1]}://{uris.split(uri)[1]}"
+
     def has(self, capability: Capability) -> bool:
         return capability in self.scheme.capabilities
 
     def capabilities_at(self, host: str) -> set[Capability]:
         declared = set(self.scheme.capabilities)
-        for setting in self.scheme.settings:
-            if setting.name == "conditional_writes" and not setting.value(
-                f"{self.key[1]}://{host}"
-            ):
-                declared -= {Capability.EXCLUSIVE_CREATE, Capability.SAFE_APPEND}
+        setting = self.settings.get("conditional_writes")
+        if setting and not setting.value(f"{self.key[1]}://{host}"):
+            declared -= {Capability.EXCLUSIVE_CREATE, Capability.SAFE_APPEND}
         return declared
 
     def serving(self, uri: str) -> Mount:
         """The mount of the backend that is selected for `uri`. It has the same `key`."""
         if not self.backends:
             return self
-        setting = next(s for s in self.scheme.settings if s.name == "backend")
-        return self.backends.get(setting.value(f"{self.key[1]}://{uris.split(uri)[1]}"), self)
+        return self.backends.get(self.settings["backend"].value(self.scope_of(uri)), self)
 
 
 @dataclass(frozen=True)
@@ -105,9 +111,8 @@ class Location:
 
     def setting(self, setting: Setting[T]) -> T:
         """The value in force here, counting the variables that the scheme adds to it."""
-        scheme = self.mount.scheme
-        own: Setting[T] = next((s for s in scheme.settings if s.name == setting.name), setting)
-        return own.value(f"{scheme.name.lower()}://{uris.split(self.uri)[1]}")
+        own: Setting[T] = self.mount.settings.get(setting.name, setting)
+        return own.value(self.mount.scope_of(self.uri))
 
 
 @functools.cache
@@ -147,15 +152,15 @@ class Registry:
         self._installed: dict[str, Mount] = {}
         self._registered: dict[str, Mount] = {}
         self._registrations = itertools.count(1)
-        self.lock = threading.RLock()
+        self._lock = PerProcess(threading.RLock)
         # Each is told which names are about to get which mount, or None, and may raise to refuse.
         self.observers: list[Callable[[Mapping[str, Mount | None]], None]] = []
         # Each may substitute another mount for a new one.
         self.adapters: list[Callable[[Mount], Mount]] = []
-        reset_after_fork(self)
 
-    def after_fork(self) -> None:
-        self.lock = threading.RLock()
+    @property
+    def lock(self) -> threading.RLock:
+        return self._lock.get()
 
     def register(self, plugin: Plugin, *, replace: bool = False) -> None:
         if not isinstance(plugin, Plugin):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from tfio.core.errors import InvalidArgumentError
+from tfio.core.fork import PerProcess
 from tfio.core.uri import split
 
 T = TypeVar("T")
@@ -21,15 +22,7 @@ Overrides = Mapping[tuple[str, str], Any]
 _overrides: Overrides = {}
 # Each is told of new values before they apply, and may refuse them by raising.
 observers: list[Callable[[Overrides], None]] = []
-_lock = threading.RLock()
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_new_lock)
+_lock = PerProcess(threading.RLock)
 
 
 def overrides() -> Overrides:
@@ -39,7 +32,7 @@ def overrides() -> Overrides:
 def set_overrides(values: Overrides) -> None:
     global _overrides
     values = dict(values)
-    with _lock:
+    with _lock.get():
         for observer in observers:
             observer(values)
         _overrides = values
@@ -47,7 +40,7 @@ def set_overrides(values: Overrides) -> None:
 
 def update_overrides(given: Overrides, removed: Collection[tuple[str, str]]) -> None:
     """Change some values in one step, keeping what other threads set meanwhile."""
-    with _lock:
+    with _lock.get():
         kept = {key: value for key, value in _overrides.items() if key not in removed}
         set_overrides({**kept, **given})
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import re
@@ -15,6 +16,7 @@ _PASSWORD = re.compile(r"(?<=://)([^/\s:@]*):[^/\s]*@")
 _WEB_QUERY = re.compile(r"(?i)(https?://[^\s?]*)\?\S*[^\s:]")
 
 
+@functools.lru_cache(maxsize=256)  # Each request asks several times.
 def split(uri: str) -> tuple[str, str, str]:
     """The scheme in lower case, the host and the path. A plain path has no scheme or host."""
     match = _URI.fullmatch(uri)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 from tfio.core.checksum import Checksum
 from tfio.core.interface import Capability, Stat, implements
 from tfio.core.registry import resolve
 from tfio.io.layers.calls import look_up
 from tfio.io.read.reader import Reader
-from tfio.io.read.running_checksum import RunningChecksum
+from tfio.io.read.running_checksum import has_checksum
 from tfio.io.read.stored_checksum import stated_checksum
 
 SMALL_BYTES = 1 << 20  # Up to here, comparing the bytes costs about as much as a lookup.
@@ -19,15 +18,6 @@ _QUICKLY_HASHED_BYTES = 16 << 20
 # The default part sizes of common clients, boto3's and the AWS CLI's first.
 _PART_BYTES = [mebibytes << 20 for mebibytes in (8, 16, 5, 10, 15, 32, 50, 64, 100, 128, 256, 512)]
 _MOST_GUESSES = 3
-
-
-def has_checksum(views: Iterable[memoryview], size: int, expected: Checksum) -> bool:
-    """Whether a file's bytes, in order, have this checksum."""
-    running, offset = RunningChecksum(size, lambda: expected), 0
-    for view in views:
-        running.add(offset, [view])
-        offset += len(view)
-    return running.matches(lambda *_: ())
 
 
 def provably_different(first: Stat, second: Stat) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfio.core.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, as_error
-from tfio.core.fork import reset_after_fork
+from tfio.core.fork import PerProcess
 from tfio.core.interface import Plugin
 from tfio.core.registry import REGISTRY
 from tfio.core.uri import PathArg
@@ -37,18 +37,7 @@ class _LibraryPlugin(Plugin):
         return _with_schemes, (self.path, _names(self))
 
 
-class _Loading:
-    """Lets one thread load at a time, so that a library is initialised once."""
-
-    def __init__(self) -> None:
-        self.after_fork()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        self.lock = threading.RLock()
-
-
-_loading = _Loading()
+_lock = PerProcess(threading.RLock)  # So that a library is initialised once.
 
 
 def plugin_from_library(path: PathArg) -> Plugin:
@@ -62,7 +51,7 @@ def plugin_from_library(path: PathArg) -> Plugin:
 def _whole_library(path: PathArg) -> _LibraryPlugin:
     file = os.path.realpath(path)
     try:
-        with _loading.lock:
+        with _lock.get():
             return _read_library(file)
     except Exception as error:
         raise as_error(error, file)  # noqa: B904
@@ -88,7 +77,7 @@ def load_library(
         InvalidArgumentError: It has no scheme, lacks one of `schemes`, or a name is not valid.
         AlreadyExistsError: Another plugin has one of the schemes, and `replace` is false.
     """
-    with _loading.lock:
+    with _lock.get():
         whole = _whole_library(path)
         loaded = _names_served_by(whole.path)
         taken: list[str] = []

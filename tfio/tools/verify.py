@@ -14,8 +14,8 @@ from tfio.formats.bundle import SHARD_SUFFIX
 from tfio.formats.entry import Piece, stored_parts
 from tfio.formats.errors import MissingPackageError, UnknownFormatError, UnsupportedFileError
 from tfio.io import files
-from tfio.io.equality import has_checksum
 from tfio.io.read.reader import MISMATCH, Reader
+from tfio.io.read.running_checksum import has_checksum
 from tfio.io.read.stored_checksum import stated_checksum
 from tfio.io.runtime import one_pass
 from tfio.io.runtime.buffers import transfer_budget

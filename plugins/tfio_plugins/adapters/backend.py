@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import os
 import pickle
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import tfio
-from tfio.plugin import Capability, Entry, Stat, reset_after_fork
+from tfio.plugin import Capability, Entry, PerProcess, Stat
 
 COPY_BYTES = 4 << 20
-# What a forked child keeps alive, because its finalisers would use the parent's connections.
-INHERITED: list[object] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,30 +82,21 @@ class Backend(ABC):
         self.traits = traits
         self._root = root
         self._given = filesystem
-        self._client: Any = None
-        self._is_inherited = False
-        self._lock = threading.RLock()
-        reset_after_fork(self)
+        self._owner_pid = os.getpid()
+        self._client = PerProcess(self._connect)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._given, self.traits, self._root)
 
-    def after_fork(self) -> None:
-        self._lock = threading.RLock()
-        if not (self.traits.on_disk or self.traits.process_local):
-            # Its connections and file offsets are the parent's, so it is neither used nor closed.
-            INHERITED.append(self._client)
-            self._client, self._is_inherited = None, True
-
     @property
     def fs(self) -> Any:
-        if self._client is None:
-            with self._lock:
-                if self._client is None:
-                    self._client = self.prepare(
-                        self.reopen() if self._is_inherited else self._given
-                    )
-        return self._client
+        return self._client.get()
+
+    def _connect(self) -> Any:
+        """A forked child must not use its parent's connections and file offsets."""
+        is_local = self.traits.on_disk or self.traits.process_local
+        is_usable = is_local or self._owner_pid == os.getpid()
+        return self.prepare(self._given if is_usable else self.reopen())
 
     def reopen(self) -> Any:
         """A new instance of the user's filesystem, for a forked child."""

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tfio
-from tfio.plugin import Entry, Filesystem, Scheme, Stat, report_progress, reset_after_fork, run_all
+from tfio.plugin import Entry, Filesystem, PerProcess, Scheme, Stat, report_progress, run_all
 from tfio_plugins.adapters import checks
 from tfio_plugins.adapters.backend import Backend, Traits
 from tfio_plugins.adapters.reader import BackendFile
@@ -172,11 +172,7 @@ class ConnectedBackends(BackendFilesystem):
     def __init__(self, connect: Callable[[str], Backend], traits: Traits, by_host: bool) -> None:
         self._connect, self.traits, self._by_host = connect, traits, by_host
         self._backends: dict[str, Backend] = {}
-        self.after_fork()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._connect, self.traits, self._by_host)
@@ -191,7 +187,7 @@ class ConnectedBackends(BackendFilesystem):
     def locate(self, path: str) -> tuple[Backend, str]:
         host, _, rest = path[2:].partition("/") if path.startswith("//") else ("", "", path)
         if host not in self._backends:
-            with self._lock:
+            with self._lock.get():
                 if host not in self._backends:
                     self._backends[host] = self._connect(host)
         return self._backends[host], self._backends[host].native(rest)

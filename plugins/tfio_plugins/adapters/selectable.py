@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import tfio
-from tfio.plugin import HOST_SETTINGS, Scheme, Setting, reset_after_fork
-from tfio_plugins.adapters.backend import INHERITED, Backend, Traits
+from tfio.plugin import HOST_SETTINGS, PerProcess, Scheme, Setting
+from tfio_plugins.adapters.backend import Backend, Traits
 from tfio_plugins.adapters.filesystem import BackendFilesystem, scheme_for
 from tfio_plugins.adapters.unwrap import backend_for
 from tfio_plugins.settings import require
@@ -34,12 +34,7 @@ class _Buckets(BackendFilesystem):
     def __init__(self, library: Library, scheme: str, settings: Sequence[Setting[Any]]) -> None:
         self._library, self._scheme, self._settings = library, scheme, settings
         self.traits = library.traits
-        self._backend = functools.lru_cache(maxsize=32)(self._connect)
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        INHERITED.append(self._backend)
-        self._backend = functools.lru_cache(maxsize=32)(self._connect)
+        self._backends = PerProcess(lambda: functools.lru_cache(maxsize=32)(self._connect))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._library, self._scheme, self._settings)
@@ -58,7 +53,7 @@ class _Buckets(BackendFilesystem):
     def locate(self, path: str) -> tuple[Backend, str]:
         scope = f"{self._scheme}://{path[1:].partition('/')[0]}"
         self._refuse_what_would_be_dropped(scope)
-        backend = self._backend(self._library.options_for(scope))
+        backend = self._backends.get()(self._library.options_for(scope))
         return backend, backend.native(path)
 
     def _refuse_what_would_be_dropped(self, scope: str) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import hashlib
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -37,6 +35,7 @@ from tfio_plugins.cloud.rest import (
     Condition,
     Request,
     RestStore,
+    md5_header,
     parse_xml,
     precondition_headers,
 )
@@ -58,11 +57,7 @@ def _tags_not_kept(error: tfio.Error) -> tfio.Error:
 
 
 def _put_blob(key: str, parts: Sequence[memoryview]) -> Request:
-    digest = hashlib.md5(usedforsecurity=False)
-    for part in parts:
-        digest.update(part)
-    headers = _BLOCK_BLOB | {"Content-MD5": base64.b64encode(digest.digest()).decode()}
-    return Request("PUT", key, {}, headers, parts)
+    return Request("PUT", key, {}, _BLOCK_BLOB | md5_header(*parts), parts)
 
 
 @dataclass(frozen=True, slots=True)

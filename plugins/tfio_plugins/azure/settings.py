@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -36,13 +37,14 @@ class Given(Generic[T]):
         return 0 if self.is_for_one_account else 1
 
 
-def _scopes(uri: str) -> list[str]:
+@functools.lru_cache(maxsize=256)  # Each request looks up several settings.
+def _scopes(uri: str) -> tuple[str, ...]:
     """The scopes whose settings apply, narrowest first."""
     scheme, _, rest = (uri or "az://").partition("://")
     host = rest.partition("/")[0]
     account = account_of_host(host if scheme == "az" else host.partition("@")[2])
     narrow = [host and f"{scheme}://{host}", account and f"az://{account}"]
-    return [*dict.fromkeys(filter(None, [*narrow, f"{scheme}://", "az://", "abfs://"])), ""]
+    return *dict.fromkeys(filter(None, [*narrow, f"{scheme}://", "az://", "abfs://"])), ""
 
 
 class AzureSetting(Setting[T]):

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 import tfio
 from tfio.plugin import HOST_SETTINGS, Setting, retry
-from tfio_plugins.objects import MUST_BE_ABSENT, Object, Store
+from tfio_plugins.objects import MUST_BE_ABSENT, Object, Store, Write
 from tfio_plugins.web.client import Body, ConnectionOptions, Response, briefly_unavailable
 from tfio_plugins.web.ranges import range_header, read_range, replaced
 from tfio_plugins.web.trust import Trust
@@ -56,8 +56,7 @@ class RestStore(Store):
         return setting.value(self.scope) if setting else None
 
     def connection_options(self, trust: Trust) -> ConnectionOptions:
-        names = ("connect_timeout", "stall_timeout", "native_tls", "hedging")
-        return ConnectionOptions(trust, *(self._settings[name].value(self.scope) for name in names))
+        return ConnectionOptions.configured(trust, self._settings, self.scope)
 
     @abstractmethod
     def send(self, request: Request) -> Response:
@@ -84,6 +83,13 @@ class RestStore(Store):
 
     def call_if_present(self, request: Request) -> Response | None:
         return retry(lambda: self.call_once_if_present(request), self.scope)
+
+    def version_if_stored(self, write: Write) -> str | None:
+        """For a write whose last request failed, though an earlier attempt may have succeeded."""
+        with contextlib.suppress(tfio.PermissionDeniedError):
+            found = self.identify(write.key)
+            return found.version if found and found.write_id == write.id else None
+        return None
 
     def clean_up(self, request: Request) -> None:
         deadline = min(_CLEANUP_SECONDS, self._settings["deadline"].value(self.scope))
@@ -118,9 +124,15 @@ def precondition_headers(condition: str | None) -> dict[str, str]:
     return {"If-Match": condition} if condition else {}
 
 
-def md5_header(data: bytes | memoryview) -> dict[str, str]:
-    digest = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"Content-MD5": base64.b64encode(digest).decode()}
+def md5_header(*body: bytes | memoryview) -> dict[str, str]:
+    digest = hashlib.md5(usedforsecurity=False)
+    for piece in body:
+        digest.update(piece)
+    return {"Content-MD5": base64.b64encode(digest.digest()).decode()}
+
+
+def encode_crc32c(value: int) -> str:
+    return base64.b64encode(value.to_bytes(4)).decode()
 
 
 def garbled(response: Response) -> tfio.Error:

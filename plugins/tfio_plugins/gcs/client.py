@@ -16,8 +16,7 @@ from fastcrc import crc32
 
 import tfio
 from tfio.plugin import Checksum, clock
-from tfio_plugins.cloud.checksums import decode_crc32c, encode_crc32c
-from tfio_plugins.cloud.rest import Condition, Request, RestStore
+from tfio_plugins.cloud.rest import Condition, Request, RestStore, encode_crc32c
 from tfio_plugins.gcs.resources import (
     METADATA,
     Target,
@@ -108,15 +107,14 @@ class GcsClient(RestStore):
         except tfio.NotFoundError:
             return None
         metadata = found.get("metadata") or {}
+        crc32c = Checksum.from_base64("crc32c", found.get("crc32c"))
         return Object(
             key,
             int(found["size"]),
             _mtime_ns(found),
             str(found["generation"]),
-            crc32c=decode_crc32c(found.get("crc32c")),
-            checksum=None
-            if "crc32c" in found
-            else Checksum.from_base64("md5", found.get("md5Hash")),
+            crc32c=int.from_bytes(crc32c.value) if crc32c else None,
+            checksum=None if crc32c else Checksum.from_base64("md5", found.get("md5Hash")),
             content_encoding=found.get("contentEncoding"),
             write_id=metadata.get(METADATA + "write"),
             origin=metadata.get(METADATA + "origin"),

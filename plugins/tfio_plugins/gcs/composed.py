@@ -9,8 +9,7 @@ from functools import partial
 
 import tfio
 from tfio.plugin import run_all
-from tfio_plugins.cloud.checksums import encode_crc32c
-from tfio_plugins.cloud.rest import Condition, Request
+from tfio_plugins.cloud.rest import Condition, Request, encode_crc32c
 from tfio_plugins.gcs.client import GcsClient
 from tfio_plugins.gcs.resources import json_request, precondition
 from tfio_plugins.objects import HIDDEN_PREFIX, Expect, Object, Upload, Write, commit

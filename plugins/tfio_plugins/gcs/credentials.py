@@ -14,7 +14,7 @@ from tfio.plugin import time_left
 from tfio_plugins.cloud.credentials import Chain
 from tfio_plugins.web.client import briefly_unavailable
 
-_SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
+SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
 _TOKEN_SECONDS = 20.0
 
 
@@ -58,11 +58,11 @@ class Identity(Chain[Mapping[str, str]]):
                 self._file, quota_project_id=self._quota_project
             )
         # A user's login has its scopes already, and asking for others fails.
-        return self._auth.credentials.with_scopes_if_required(credentials, _SCOPES)
+        return self._auth.credentials.with_scopes_if_required(credentials, SCOPES)
 
     def _default(self) -> Any:
         try:
-            return self._auth.default(_SCOPES, quota_project_id=self._quota_project)[0]
+            return self._auth.default(SCOPES, quota_project_id=self._quota_project)[0]
         except self._auth.exceptions.DefaultCredentialsError as error:
             # Only the message tells no credentials from broken ones.
             if "default credentials were not found" in str(error):

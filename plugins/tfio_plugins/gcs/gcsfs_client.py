@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
-import ssl
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +10,8 @@ import aiohttp
 from gcsfs.core import GCSFileSystem  # The package's default class adds a gRPC client.
 
 import tfio
-
-_SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
+from tfio_plugins.gcs.credentials import SCOPES
+from tfio_plugins.web.trust import Trust, tls_context
 
 
 def _credentials(settings: Mapping[str, Any]) -> object:
@@ -21,7 +19,7 @@ def _credentials(settings: Mapping[str, Any]) -> object:
     if settings["anonymous"]:
         return "anon"
     auth: Any = importlib.import_module("google.auth")
-    options = {"default_scopes": _SCOPES, "quota_project_id": settings.get("quota_project")}
+    options = {"default_scopes": SCOPES, "quota_project_id": settings.get("quota_project")}
     try:
         if file := settings.get("credentials_file"):
             return auth.load_credentials_from_file(file, **options)[0]
@@ -32,20 +30,10 @@ def _credentials(settings: Mapping[str, Any]) -> object:
         ) from None
 
 
-def _tls(bundle: str) -> ssl.SSLContext:
-    path = os.path.expanduser(bundle)
-    try:
-        if os.path.isdir(path):
-            return ssl.create_default_context(capath=path)
-        return ssl.create_default_context(cafile=path)
-    except OSError as error:
-        raise tfio.InvalidArgumentError(f"can't load the CA bundle {bundle}: {error}") from None
-
-
 class ConfiguredGcsfs(GCSFileSystem):  # type: ignore[misc]
     def __init__(self, settings: Mapping[str, Any], **options: Any) -> None:
         self._settings = settings
-        self._tls = settings["ca_bundle"] and _tls(settings["ca_bundle"])
+        self._tls = settings["ca_bundle"] and tls_context(Trust(ca_file=settings["ca_bundle"]))
         super().__init__(
             endpoint_url=settings["endpoint"],
             token=_credentials(settings),

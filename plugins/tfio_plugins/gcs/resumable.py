@@ -13,8 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import tfio
 from tfio.plugin import clock, retry
-from tfio_plugins.cloud.checksums import encode_crc32c
-from tfio_plugins.cloud.rest import Request, garbled
+from tfio_plugins.cloud.rest import Request, encode_crc32c, garbled
 from tfio_plugins.gcs.client import INCOMPLETE, GcsClient
 from tfio_plugins.gcs.resources import json_request, media_type, parse_json, precondition
 from tfio_plugins.objects import MUST_BE_ABSENT, Expect, Object, Upload, Write
@@ -140,11 +139,8 @@ class ResumableUpload(Upload):
                 version = parse_json(self._send([self._tail], headers, last=True))["generation"]
             except (tfio.NotFoundError, tfio.AbortedError):
                 # Some servers forget a finished session, whose last reply may have been lost.
-                with contextlib.suppress(tfio.PermissionDeniedError):
-                    found = self._store.identify(self._write.key)
-                    if found and found.write_id == self._write.id:
-                        return found.version
-                raise
+                if not (version := self._store.version_if_stored(self._write)):
+                    raise
         return str(version)
 
     @contextlib.contextmanager

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,6 +22,7 @@ from tfio.plugin import (
     retry,
     submit,
     try_borrow,
+    verify_stream,
 )
 from tfio_plugins.objects.commits import Superseded, noticing_a_rival, put_whole
 from tfio_plugins.objects.probes import UPLOADS, Outcome, Probes
@@ -49,30 +49,20 @@ def pieces(store: Store, source: Object, offset: int = 0) -> Iterator[memoryview
 
     They will be sent under a new checksum, so a whole object is checked against its old one.
     """
+    found = _download(store, source, offset)
+    crc32c = source.crc32c
+    expected = source.checksum if crc32c is None else Checksum("crc32c", crc32c.to_bytes(4))
+    return verify_stream(found, source.size, expected) if expected and not offset else found
+
+
+def _download(store: Store, source: Object, offset: int) -> Iterator[memoryview]:
     buffer = borrow(min(source.size - offset, FIRST_PART_BYTES))
-    whole, crc32c = not offset, 0
-    other = source.checksum if whole and source.crc32c is None else None
-    hashed = None
-    if other and other.algorithm in hashlib.algorithms_guaranteed:
-        hashed = hashlib.new(other.algorithm, usedforsecurity=False)
     while offset < source.size:
         wanted = [buffer[: source.size - offset]]
         count = retry(partial(store.read_into, source, offset, wanted), store.scope)
         count_transfer(read=count, written=count)
-        piece, offset = buffer[:count], offset + count
-        if whole and source.crc32c is not None:
-            crc32c = crc32.iscsi(piece, crc32c)
-            is_sound = offset < source.size or crc32c == source.crc32c
-        elif other and hashed:
-            hashed.update(piece)
-            is_sound = offset < source.size or hashed.digest() == other.value
-        else:
-            is_sound = (
-                not other or count < source.size or Checksum.of(other.algorithm, piece) == other
-            )
-        if not is_sound:
-            raise tfio.DataLossError("the bytes that were read don't match the store's checksum")
-        yield piece
+        offset += count
+        yield buffer[:count]
 
 
 def copy_through(origin: Store, source: Object, destination: Store, write: Write) -> None:

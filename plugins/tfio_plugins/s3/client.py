@@ -17,11 +17,11 @@ from fastcrc import crc32
 
 import tfio
 from tfio.plugin import Checksum, retry
-from tfio_plugins.cloud.checksums import encode_crc32c
 from tfio_plugins.cloud.rest import (
     Condition,
     Request,
     RestStore,
+    encode_crc32c,
     md5_header,
     parse_xml,
     precondition_headers,

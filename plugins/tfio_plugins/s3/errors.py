@@ -8,15 +8,15 @@ import re
 import tfio
 from tfio_plugins.web.client import Response, briefly_unavailable
 
-_PASSING = {"InternalError", "OperationAborted", "ConditionalRequestConflict", "RequestTimeout"}
-_PASSING |= {"ServiceUnavailable", "SlowDown", "IncompleteBody", "RequestTimeoutException"}
+_TRANSIENT = {"InternalError", "OperationAborted", "ConditionalRequestConflict", "RequestTimeout"}
+_TRANSIENT |= {"ServiceUnavailable", "SlowDown", "IncompleteBody", "RequestTimeoutException"}
 # S3 passes on the throttling of services behind it, such as KMS, with status 400.
-_PASSING |= {"Throttling", "ThrottlingException", "ThrottledException", "EC2ThrottledException"}
-_PASSING |= {"RequestThrottled", "RequestThrottledException", "KMS.ThrottlingException"}
-_PASSING |= {"TooManyRequestsException", "ProvisionedThroughputExceededException"}
-_PASSING |= {"RequestLimitExceeded", "BandwidthLimitExceeded", "LimitExceededException"}
-_PASSING |= {"TransactionInProgressException", "PriorRequestNotComplete"}
-_DAMAGED_ON_THE_WAY = {"BadDigest", "XAmzContentChecksumMismatch"}
+_TRANSIENT |= {"Throttling", "ThrottlingException", "ThrottledException", "EC2ThrottledException"}
+_TRANSIENT |= {"RequestThrottled", "RequestThrottledException", "KMS.ThrottlingException"}
+_TRANSIENT |= {"TooManyRequestsException", "ProvisionedThroughputExceededException"}
+_TRANSIENT |= {"RequestLimitExceeded", "BandwidthLimitExceeded", "LimitExceededException"}
+_TRANSIENT |= {"TransactionInProgressException", "PriorRequestNotComplete"}
+_CORRUPTED_IN_TRANSIT = {"BadDigest", "XAmzContentChecksumMismatch"}
 _KIND_AND_ADVICE: dict[str, tuple[type[tfio.Error], str]] = {
     "SignatureDoesNotMatch": (tfio.PermissionDeniedError, "check AWS_SECRET_ACCESS_KEY"),
     "InvalidAccessKeyId": (tfio.PermissionDeniedError, "check AWS_ACCESS_KEY_ID"),
@@ -55,9 +55,9 @@ def error_for(response: Response, *, signed: bool) -> tfio.Error:
     detail = f"{code}: {field(response, 'Message')}" if code else ""
     if culprit := field(response, "Header") or field(response, "ArgumentName"):
         detail += f" [{culprit}]"  # A header's name, never its value.
-    if code in _PASSING:
+    if code in _TRANSIENT:
         return response.error(detail, tfio.UnavailableError)
-    if code in _DAMAGED_ON_THE_WAY:
+    if code in _CORRUPTED_IN_TRANSIT:
         return briefly_unavailable(response.error(detail).message)
     kind, advice = _KIND_AND_ADVICE.get(code, (None, ""))
     error = response.error(detail, kind)

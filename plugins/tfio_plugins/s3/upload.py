@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from urllib.parse import quote
@@ -10,9 +9,15 @@ from xml.sax.saxutils import escape
 
 import tfio
 from tfio.plugin import repeatable, run_all
-from tfio_plugins.cloud.checksums import encode_crc32c
 from tfio_plugins.cloud.ranges import byte_ranges
-from tfio_plugins.cloud.rest import Condition, Request, md5_header, parse_xml, precondition_headers
+from tfio_plugins.cloud.rest import (
+    Condition,
+    Request,
+    encode_crc32c,
+    md5_header,
+    parse_xml,
+    precondition_headers,
+)
 from tfio_plugins.objects import Feature, Object, Upload, Write, commit
 from tfio_plugins.s3 import tags
 from tfio_plugins.s3.client import CRC32C, S3Client
@@ -27,10 +32,10 @@ _PINNED = "x-amz-copy-source-if-match"
 
 
 class Conflict(tfio.AbortedError):
-    """Another operation on the key has spoilt the upload. Only a new one can succeed."""
+    """Another operation on the key has invalidated the upload. Only a new one can succeed."""
 
 
-class _Spoilt(tfio.FailedPreconditionError):
+class _CompletionConflict(tfio.FailedPreconditionError):
     """Carries a `Conflict` past `commit`, which would answer an `AbortedError` by repeating."""
 
 
@@ -144,7 +149,7 @@ class MultipartUpload(Upload):
                 reply = self._store.call_once(request)
             except tfio.UnavailableError as error:
                 if "ConditionalRequestConflict" in error.message:
-                    raise _Spoilt(error.message) from error
+                    raise _CompletionConflict(error.message) from error
                 raise
             return parse_xml(reply, "CompleteMultipartUploadResult").findtext("ETag", "")
 
@@ -158,23 +163,17 @@ class MultipartUpload(Upload):
         features = self._store.features
         return features.attempt(_WHOLE_CRC32C, lambda: post(checked), lambda: post(plain))
 
-    def _version_despite(self, conflict: _Spoilt) -> str:
-        """The conflict may have been with an earlier attempt of this upload, which succeeded."""
-        with contextlib.suppress(tfio.PermissionDeniedError):
-            found = self._store.identify(self._write.key)
-            if found and found.write_id == self._write.id:
-                return found.version
-        raise Conflict(
-            "another writer came first, so the store has dropped this upload; write the file"
-            f" again ({conflict.message})"
-        ) from conflict
-
     def complete(self, crc32c: int | None) -> str:
         try:
             send = partial(self._send_completion, crc32c=crc32c)
             version = commit(self._store, self._write, send, _UPLOADS)
-        except _Spoilt as conflict:
-            version = self._version_despite(conflict)
+        except _CompletionConflict as conflict:
+            # The conflict may have been with an earlier attempt of this upload, which succeeded.
+            if not (version := self._store.version_if_stored(self._write) or ""):
+                raise Conflict(
+                    "another writer came first, so the store has dropped this upload; write the"
+                    f" file again ({conflict.message})"
+                ) from conflict
         except tfio.InvalidArgumentError as error:
             if len(self._parts) <= self.equal_part_count:
                 raise

@@ -12,13 +12,13 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_to_datetime, parsedate_tz
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from urllib3.exceptions import HTTPError
 
 import tfio
-from tfio.plugin import Transfer, current_context, delay_retry, report_throttling
+from tfio.plugin import Setting, Transfer, current_context, delay_retry, report_throttling
 from tfio_plugins.web.channels import cut_short
 from tfio_plugins.web.connections import Exchange, Origin, Route, route_to
 from tfio_plugins.web.trust import Trust
@@ -54,6 +54,11 @@ class ConnectionOptions:
     stall_timeout: float
     native_tls: bool = True
     hedging: bool = False
+
+    @classmethod
+    def configured(cls, trust: Trust, settings: Mapping[str, Setting[Any]], uri: str) -> Self:
+        names = ("connect_timeout", "stall_timeout", "native_tls", "hedging")
+        return cls(trust, *(settings[name].value(uri) for name in names))
 
 
 def briefly_unavailable(message: str) -> tfio.UnavailableError:
@@ -237,15 +242,22 @@ def _send_until_answered(
     headers: Mapping[str, str],
     exchange: Exchange,
     connect_timeout: float,
-) -> None:
+) -> Response:
     """Send the request, and again on another connection for as long as it lags."""
     transfer = exchange.transfer
     while True:
         try:
-            return route.send(method, headers, exchange, transfer.connect_timeout(connect_timeout))
+            route.send(method, headers, exchange, transfer.connect_timeout(connect_timeout))
+            break
         except (HTTPError, OSError) as error:
             if not transfer.should_repeat(cause := _root_cause(error)):
                 raise _network_error(route, cause) from None
+    response = Response(route, exchange)
+    if response.status == 407 and route.forwards:
+        response.close()
+        raise _proxy_refusal(route, response.status)
+    route.has_answered = True
+    return response
 
 
 def send(
@@ -270,22 +282,17 @@ def send(
     upload = None if method in ("GET", "HEAD") else sum(map(len, body))
     transfer = Transfer(options.stall_timeout, kind, upload)
     if transport := current_context().transport:
-        answer = _ResponseInMemory(origin, *transport(method, url, headers, b"".join(body)))
-        if _ERROR_FOR_STATUS.get(answer.status) is tfio.UnavailableError:
-            delay_retry(_retry_after(answer.headers))
-        return answer
-    route = route_to(origin, options.trust, options.native_tls)
-    if route.forwards:
-        target = f"http://{defaults['Host']}{target}"
-    exchange = Exchange(target, body, transfer)
-    _send_until_answered(route, method, headers, exchange, options.connect_timeout)
-    response = Response(route, exchange)
-    if response.status == 407 and route.forwards:
-        response.close()
-        raise _proxy_refusal(route, response.status)
-    route.has_answered = True
+        response: Response = _ResponseInMemory(
+            origin, *transport(method, url, headers, b"".join(body))
+        )
+    else:
+        route = route_to(origin, options.trust, options.native_tls)
+        if route.forwards:
+            target = f"http://{defaults['Host']}{target}"
+        exchange = Exchange(target, body, transfer)
+        response = _send_until_answered(route, method, headers, exchange, options.connect_timeout)
     if _ERROR_FOR_STATUS.get(response.status) is tfio.UnavailableError:
         delay_retry(_retry_after(response.headers))
     elif method in ("PUT", "POST") and "Content-Length" not in response.headers:
-        exchange.transfer.allow_keep_alive()
+        transfer.allow_keep_alive()
     return response

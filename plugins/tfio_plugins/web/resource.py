@@ -96,11 +96,8 @@ class Resource:
 
     def _follow(self, url: str, headers: Mapping[str, str]) -> Response:
         scheme = self._parts.scheme
-        names = ("connect_timeout", "stall_timeout", "native_tls", "hedging")
         trust = Trust(ca_file=SETTINGS[scheme][0].value(self._url))
-        options = ConnectionOptions(
-            trust, *(HOST_SETTINGS[name].value(self._url) for name in names)
-        )
+        options = ConnectionOptions.configured(trust, HOST_SETTINGS, self._url)
         for _ in range(_MAX_REDIRECTS):
             parts = urlsplit(url)
             if parts.scheme not in ("https", scheme) or not parts.hostname:

@@ -15,7 +15,7 @@ from tfio.bridge.helper import fsspec_state, state
 from tfio.bridge.host import shim_library
 from tfio.bridge.host.shim_library import is_routable
 from tfio.core.errors import AlreadyExistsError, FailedPreconditionError
-from tfio.core.fork import reset_after_fork
+from tfio.core.fork import PerProcess
 from tfio.core.registry import REGISTRY, Mount
 from tfio.core.settings import Overrides
 
@@ -34,15 +34,11 @@ class Forwarder:
         self._state = state.State()
         self.unroutable: set[str] = set()
         self.served: set[str] = set()
-        self._lock = threading.RLock()
-        reset_after_fork(self)
+        self._lock = PerProcess(threading.RLock)
         shim_library.set_state(pickle.dumps(self._state))
 
-    def after_fork(self) -> None:
-        self._lock = threading.RLock()
-
     def forward_settings(self, overrides: Overrides) -> None:
-        with self._lock, _refusing("the settings"):
+        with self._lock.get(), _refusing("the settings"):
             self._apply(replace(self._state, overrides=cloudpickle.dumps(dict(overrides))))
 
     def forward_mounts(self, changes: Mapping[str, Mount | None]) -> None:
@@ -50,7 +46,7 @@ class Forwarder:
         names = [name for name in changes if changes[name] or name in REGISTRY.installed_schemes()]
         added = {mount.registration: mount.plugin for mount in changes.values() if mount}
         what = "".join(f"the plugin {plugin.name!r}" for plugin in added.values()) or "the change"
-        with self._lock:
+        with self._lock.get():
             self._check_free(names)
             with _refusing(what):
                 mounts = {n: key for n, key in self._state.mounts.items() if n not in changes}

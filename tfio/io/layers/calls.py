@@ -111,8 +111,8 @@ def run_once(
 
 
 def _size(location: Location) -> int:
-    """The bytes that a change which is overdue may have to move."""
-    # A task has a deadline of its own, and the change's has passed.
+    """The bytes that a slow copy, rename or delete may have to move, to scale its timeout."""
+    # In a task, which gets a fresh deadline: that of the slow call has passed.
     lookup = Task(lambda: look_up(location, lambda filesystem, path: filesystem.stat(path)))
     with contextlib.suppress(Error):
         stat = lookup.result()

@@ -1,6 +1,6 @@
 """When a request lags so far behind its peers that it is better sent again.
 
-Its peers are the bucket's requests of the same kind: a thin link or a busy client slows them all,
+Its peers are the bucket's requests of the same kind: a slow link or a busy client slows them all,
 and none stands out.
 """
 

@@ -12,14 +12,16 @@ from typing import NamedTuple
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.pool import allow_requests
 
-_FEWEST = 2
+_MIN_REQUESTS = 2
 _PERIOD_SECONDS = 0.12
 _MIN_TRANSFER_SECONDS = 2.0  # New connections cost more than they could save in a shorter transfer.
 _TRIAL_SECONDS = 2.0
 _COOLDOWN_SECONDS = 5.0
-_CLEAR_CHANGE = 1.4  # In the requests at work, before a trial is judged.
-_WORTHWHILE = 0.5  # Of the change in throughput that independent connections would show.
-_THIN_BYTES_PER_SECOND, _NARROW_BYTES_PER_SECOND = 256 << 10, 12 << 20  # For each request.
+_MIN_CHANGE = 1.4  # A trial is judged once the requests in flight have changed by this factor.
+_MIN_SCALING = 0.5  # Throughput follows the limit if it changes by this share of the same factor.
+# Bytes a second for each request. Below the first, requests crowd a slow link. Below the second,
+# latency or the server caps each connection.
+_CROWDED_RATE, _CAPPED_RATE = 256 << 10, 12 << 20
 # These balance where the share of throttled requests is 1.25 over the limit.
 _THROTTLED_FACTOR, _SUCCESS_STEP = 0.8, 0.25
 _THROTTLED_SECONDS = 30.0
@@ -35,8 +37,8 @@ class _Period(NamedTuple):
 class AdaptiveLimit:
     """Tries another limit for a while, and keeps it if the throughput justifies that.
 
-    It doubles while throughput grows with it. On a thin link, which the requests share, it halves
-    while throughput holds. Where each connection is narrow, the first trial is fourfold, since a
+    It doubles while throughput grows with it. On a slow link, which the requests share, it halves
+    while throughput holds. Where each connection is capped, the first trial is fourfold, since a
     load would be half over before a second one.
     """
 
@@ -74,7 +76,7 @@ class AdaptiveLimit:
                 while not self._throttled_prefix.startswith(folder):
                     folder = folder[: folder.rfind("/", 0, -1) + 1]
             self._throttled_prefix = folder
-            self._tolerated = max(_FEWEST, _THROTTLED_FACTOR * start)
+            self._tolerated = max(_MIN_REQUESTS, _THROTTLED_FACTOR * start)
             self._throttled_until = self._now() + _THROTTLED_SECONDS
             self._end_trial(self._throttled_until)
 
@@ -107,34 +109,34 @@ class AdaptiveLimit:
     def _adapt(self, period: _Period) -> None:
         rate = period.throughput / period.requests
         self._best_rate = max(self._best_rate, rate)
-        is_thin = rate < _THIN_BYTES_PER_SECOND
+        is_crowded = rate < _CROWDED_RATE
         if before := self._before_trial:
             change = period.requests / before.requests
             if self._has_expired(before, period.ended_at):
                 return self._end_trial(period.ended_at + _COOLDOWN_SECONDS)
-            if (change if self._is_rising else 1 / change) < _CLEAR_CHANGE:
+            if (change if self._is_rising else 1 / change) < _MIN_CHANGE:
                 return None
-            follows = (period.throughput / before.throughput - 1) / (change - 1) >= _WORTHWHILE
+            follows = (period.throughput / before.throughput - 1) / (change - 1) >= _MIN_SCALING
             if follows != self._is_rising:
-                tries_fewer = self._is_rising and is_thin
+                tries_fewer = self._is_rising and is_crowded
                 tries_again = tries_fewer or self._limit > 2 * before.limit
                 self._end_trial(period.ended_at + (0 if tries_again else _COOLDOWN_SECONDS))
                 self._is_rising = not tries_fewer
                 return None
             self._before_trial = None
-        if not self._is_rising and not is_thin:
+        if not self._is_rising and not is_crowded:
             return self._end_trial(period.ended_at + _COOLDOWN_SECONDS)
-        is_narrow = self._best_rate < _NARROW_BYTES_PER_SECOND
-        if not is_narrow and period.ended_at < self._busy_since + _MIN_TRANSFER_SECONDS:
+        is_capped = self._best_rate < _CAPPED_RATE
+        if not is_capped and period.ended_at < self._busy_since + _MIN_TRANSFER_SECONDS:
             return None
-        factor = 4 if self._is_first_trial and is_narrow and not is_thin else 2
+        factor = 4 if self._is_first_trial and is_capped and not is_crowded else 2
         wanted = self._limit * factor if self._is_rising else self._limit // 2
-        wanted = min(self._most, max(_FEWEST, wanted))
+        wanted = min(self._most, max(_MIN_REQUESTS, wanted))
         if wanted != self._limit and period.requests >= self._limit / 2:
             self._before_trial, self._limit, self._is_first_trial = period, wanted, False
             allow_requests(wanted)
         elif wanted == self._limit:
-            self._is_rising = not (self._is_rising and is_thin)
+            self._is_rising = not (self._is_rising and is_crowded)
         return None
 
     def _end_trial(self, until: float) -> None:

@@ -32,7 +32,7 @@ class Request:
         self.uri, self.bucket = uri, bucket_for(uri)
         self._is_remote, self._clock, self._job = is_remote, clock(), jobs.current_job.get()
         self._outer = outer = current_request.get()
-        # A task has time of its own, since it may outlast the request that started it.
+        # A task has a deadline of its own, since it may outlast the request that started it.
         outer_deadline = outer.deadline if outer and outer._job is self._job else None
         self._started_at = self._clock.monotonic()
         self.deadline: Deadline = Deadline(self._started_at, seconds, outer_deadline)

@@ -207,7 +207,7 @@ class _Race:
         if self._timer:
             self._timer.waits_since(silent_since, repeats)
         lags = self._timer is not None and self._timer.should_hedge()
-        # If a thin link stalls them all, repeating each would make that worse.
+        # If a slow link stalls them all, repeating each would make that worse.
         if lags or (now - silent_since >= self._stall_timeout and stats.has_credit()):
             stats.spend()
             _log.info(

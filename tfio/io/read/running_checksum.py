@@ -7,15 +7,17 @@ waits. If it can't be kept, its CRC-32C stands in for it, and it is read again a
 from __future__ import annotations
 
 import bisect
+import collections
 import copy
 import functools
 import hashlib
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tfio.core.checksum import CRCS, Bytes, Checksum, Crc
+from tfio.core.errors import DataLossError
 from tfio.io.runtime.buffers import transfer_budget
 
 # Most reads that stop within this only wanted a header, so no checksum is fetched for them.
@@ -24,6 +26,10 @@ _UNASKED_READS = 256
 
 ReadAgain = Callable[[int, int], Iterable[Bytes]]
 """Gives the bytes at an offset and of a size, in order."""
+
+
+class _MismatchError(DataLossError):
+    """A whole file was read, and has another checksum."""
 
 
 class RunningChecksum:
@@ -140,6 +146,31 @@ class RunningChecksum:
             return 0
         parts = list(self._parts.values())
         return transfer_budget() // 8 - sum(part.copied() for part in parts if part.waiting)
+
+
+def verify_stream(
+    pieces: Iterable[memoryview], size: int, expected: Checksum
+) -> Iterator[memoryview]:
+    """Yield the consecutive `pieces` of a file of `size` bytes. Each may reuse the last's buffer.
+
+    Raises:
+        DataLossError: After the last piece, if the file does not have the `expected` checksum.
+    """
+    running, offset = RunningChecksum(size, lambda: expected), 0
+    for piece in pieces:
+        running.add(offset, [piece])
+        offset += len(piece)
+        yield piece
+    if not running.matches(lambda *_: ()):
+        raise _MismatchError("the bytes that were read don't match the store's checksum")
+
+
+def has_checksum(pieces: Iterable[memoryview], size: int, expected: Checksum) -> bool:
+    try:
+        collections.deque(verify_stream(pieces, size, expected), maxlen=0)
+    except _MismatchError:
+        return False
+    return True
 
 
 class _Piece(NamedTuple):

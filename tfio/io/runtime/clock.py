@@ -9,8 +9,10 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from tfio.core.fork import reset_after_fork
+from tfio.core.fork import PerProcess
 
+_Inbox = queue.SimpleQueue[Callable[[], object]]
+_IDLE_THREADS = PerProcess(list[_Inbox])
 _IDLE_SECONDS = 10.0
 
 
@@ -61,39 +63,24 @@ class Clock:
         Raises:
             RuntimeError: No thread can start, at exit or past the system's limit.
         """
-        _THREADS.start(work)
-
-
-class _Threads:
-    """Keeps a thread for a while after its work, since starting one is slow."""
-
-    def __init__(self) -> None:
-        self.after_fork()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._idle: list[queue.SimpleQueue[Callable[[], object]]] = []  # Each thread's inbox.
-
-    def start(self, work: Callable[[], object]) -> None:
         try:
-            inbox = self._idle.pop()
+            inbox = _IDLE_THREADS.get().pop()
         except IndexError:
             inbox = queue.SimpleQueue()
-            threading.Thread(target=self._serve, args=[inbox], name="tfio", daemon=True).start()
+            threading.Thread(target=_serve, args=[inbox], name="tfio", daemon=True).start()
         inbox.put(work)
 
-    def _serve(self, inbox: queue.SimpleQueue[Callable[[], object]]) -> None:
-        while True:
+
+def _serve(inbox: _Inbox) -> None:
+    """A thread stays for a while after its work, since starting one is slow."""
+    while True:
+        try:
+            work = inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
             try:
-                work = inbox.get(timeout=_IDLE_SECONDS)
-            except queue.Empty:
-                try:
-                    return self._idle.remove(inbox)
-                except ValueError:
-                    continue  # It has just been chosen, so work is on its way.
-            work()
-            del work
-            self._idle.append(inbox)
-
-
-_THREADS = _Threads()
+                return _IDLE_THREADS.get().remove(inbox)
+            except ValueError:
+                continue  # It has just been chosen, so work is on its way.
+        work()
+        del work
+        _IDLE_THREADS.get().append(inbox)

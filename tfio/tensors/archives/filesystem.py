@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tfio.core import defaults
 from tfio.core.checksum import Checksum
 from tfio.core.errors import AbortedError, NotFoundError
-from tfio.core.fork import reset_after_fork
+from tfio.core.fork import PerProcess
 from tfio.core.interface import (
     Entry,
     RandomAccessFile,
@@ -38,15 +38,11 @@ class Root:
     def __init__(self, uri: str, archive_uri: str) -> None:
         self.uri, self.archive_uri = uri, archive_uri
         self.opened: Callable[[], Archive | None] = lambda: None
-        self.after_fork()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = PerProcess(threading.RLock)
 
     def archive(self, file: Reader | None = None) -> Archive:
         """The archive that is open already, unless `file` is another version of it."""
-        with self._lock:
+        with self._lock.get():
             archive = self.opened()
             if archive and file is None:
                 return archive

@@ -22,16 +22,8 @@ from typing import Any, BinaryIO, ClassVar
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 import tfio
-from tfio.plugin import Entry, Stat, reset_after_fork
-from tfio_plugins.adapters.backend import (
-    COPY_BYTES,
-    INHERITED,
-    Backend,
-    Info,
-    Opened,
-    Traits,
-    without_version,
-)
+from tfio.plugin import Entry, PerProcess, Stat
+from tfio_plugins.adapters.backend import COPY_BYTES, Backend, Info, Opened, Traits, without_version
 from tfio_plugins.adapters.from_fsspec import internals
 
 # Every implementation has its own names for these.
@@ -74,11 +66,6 @@ class _ClientLock:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self.to_close: collections.deque[Any] = collections.deque()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        INHERITED.append(self.to_close)
-        self._lock, self.to_close = threading.RLock(), collections.deque()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -90,7 +77,7 @@ class _ClientLock:
 
 
 # By the client's id, since several schemes can share one client.
-_client_locks: weakref.WeakValueDictionary[int, _ClientLock] = weakref.WeakValueDictionary()
+_client_locks = weakref.WeakValueDictionary[int, PerProcess[_ClientLock]]()
 
 
 class FsspecBackend(Backend):
@@ -98,15 +85,14 @@ class FsspecBackend(Backend):
 
     def __init__(self, filesystem: Any, traits: Traits, root: str) -> None:
         super().__init__(filesystem, traits, root)
-        is_shared_freely = self.is_thread_safe or filesystem.async_impl
-        self._client_lock = (
-            None if is_shared_freely else _client_locks.setdefault(id(filesystem), _ClientLock())
-        )
+        self._client_lock = None
+        if not (self.is_thread_safe or filesystem.async_impl):
+            self._client_lock = _client_locks.setdefault(id(filesystem), PerProcess(_ClientLock))
 
     @contextlib.contextmanager
     def client(self) -> Iterator[Any]:
         fs = self.fs
-        with self._client_lock.held() if self._client_lock else contextlib.nullcontext():
+        with self._client_lock.get().held() if self._client_lock else contextlib.nullcontext():
             yield fs
 
     def forget_listings(self) -> None:
@@ -155,7 +141,7 @@ class FsspecBackend(Backend):
         """Closes `file` when called, or else when `owner` is dropped."""
         if self._client_lock is None:
             return lambda: file.close()
-        return weakref.finalize(owner, self._client_lock.to_close.append, file)
+        return weakref.finalize(owner, self._client_lock.get().to_close.append, file)
 
     def open_by_ranges(self, path: str, info: Info) -> Opened:
         def read(offset: int, count: int) -> bytes:
