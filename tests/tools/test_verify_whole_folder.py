@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -157,3 +158,13 @@ def test_a_version_is_no_base(make, inner, tmp_path, memory_root):
         tfio.publish(tmp_path, f"{memory_root}/{inner}")
     assert tree(memory_root) == before
     assert tfio.publish(tmp_path, f"{memory_root}/team/2024").endswith("/team/2024/1")
+
+
+def test_an_archive_that_is_named_after_its_weights_stands_for_all_its_files(tmp_path):
+    tfio.save_safetensors(tmp_path / "model/model.safetensors", WEIGHTS)
+    records(other := f"{tmp_path}/model/train.tfrecord")
+    write(other, read(other)[:-1])
+    archive = shutil.make_archive(tmp_path / "model.safetensors", "gztar", tmp_path / "model")
+    (problem,) = tfio.verify(archive).problems
+    assert problem.file.endswith("/train.tfrecord")
+    assert tfio.verify(f"{archive}/model.safetensors").ok
