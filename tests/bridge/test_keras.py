@@ -176,13 +176,13 @@ def test_fewer_shards_replace_more_and_an_index_names_only_its_neighbours(tensor
         save(tf.keras, uri, 1)
         assert len(tfio.listdir(s3_root)) > 2
         save(tf.keras, uri, 2, max_shard_size=1)
-        assert load(tf.keras, uri) == {2}
+        assert load(tf.keras, uri) == {2} and len(tfio.listdir(s3_root)) == 2
         with pytest.raises(tf.errors.InvalidArgumentError, match="need a name"):
             save(tf.keras, f"{s3_root}/m.weights.best.weights.json", 3)
         for index in [{"weight_map": {"/vars": "../m_00000.weights.h5"}}, []]:
             with tfio.open(uri, "w") as file:
                 json.dump(index, file)
-            with pytest.raises(tf.errors.DataLossError, match="index"):
+            with pytest.raises(tf.errors.DataLossError, match=r"index|not an object"):
                 load(tf.keras, uri)
 
 

@@ -1,5 +1,6 @@
 """TensorFlow's saves replace a model whole: under a kill, a failure, or a second saver."""
 
+import contextlib
 import itertools
 import threading
 
@@ -88,9 +89,6 @@ class SavedModel:
         return {int(model.v), int(model.constant()), int(tf.io.read_file(model.asset).numpy())}
 
 
-KINDS = pytest.mark.parametrize("kind", [OneShard, Unsharded, TwoShards, WithGraph, SavedModel])
-
-
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.exhaustive)
 
@@ -107,7 +105,9 @@ def values_by_tfio(uri):
     return {int(v) for name, v in tfio.load_checkpoint(uri).items() if name[0] in "tv"}
 
 
-@KINDS
+@pytest.mark.parametrize(
+    "kind", [OneShard, SavedModel, *map(slow, [Unsharded, TwoShards, WithGraph])]
+)
 def test_a_kill_at_any_request_leaves_the_old_model_or_the_new(tensorflow, proxy, tmp_path, kind):
     folder = f"{proxy.root}/live"
     tensorflow(lambda tf: kind.save(tf, folder, 1))
@@ -162,11 +162,21 @@ def test_keras_2_and_exports_replace_a_saved_model_whole(tensorflow, proxy):
     assert "keras_metadata.pb" not in tfio.listdir(folder)
 
 
-def test_a_first_save_with_a_graph_has_it_before_the_index(tensorflow, proxy):
-    root = proxy.root
-    tensorflow(lambda tf: WithGraph.save(tf, root, 1))
-    written = [request.path.rpartition("/")[2] for request in proxy.log if request.method == "PUT"]
-    assert written.index("c.meta") < written.index("c.index") < written.index("checkpoint")
+def test_two_first_saves_keep_each_graph_with_its_variables(tensorflow, fresh, proxy):
+    root, rivals = proxy.root, [lambda tf: WithGraph.save(tf, root, 3)]
+
+    def interfere(request):
+        has_graph = any(r.method == "PUT" and r.path.endswith("/c.meta") for r in proxy.log)
+        if rivals and has_graph and not request.path.endswith("/c.meta"):
+            fresh(rivals.pop())
+
+    def attempt(tf):
+        with contextlib.suppress(tf.errors.OpError, ValueError):
+            WithGraph.save(tf, root, 2)
+
+    proxy.rule = interfere
+    tensorflow(attempt)
+    assert not rivals and tensorflow(lambda tf: WithGraph.load(tf, root)) in ({2}, {3})
 
 
 def test_tensorflow_deletes_an_overwritten_checkpoint_wholly(tensorflow, proxy):
@@ -184,8 +194,6 @@ def test_tensorflow_deletes_an_overwritten_checkpoint_wholly(tensorflow, proxy):
     ("kind", "step"),
     [
         (OneShard, 1),
-        (TwoShards, 3),
-        (SavedModel, 9),
         *(slow(kind, 1) for kind in (Unsharded, TwoShards, WithGraph, SavedModel)),
     ],
 )

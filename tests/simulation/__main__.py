@@ -69,6 +69,7 @@ def main():
         for seed in seeds:
             print(simulator.run(seed).report(), end="\n\n")
         return False
+    sought = PLANTED[options.plant].symptom if options.plant else ""
     size = 1 if options.plant else _BATCH
     batches = [seeds[at : at + size] for at in range(0, len(seeds), size)]
     endings, reports = collections.Counter(), {}
@@ -77,7 +78,7 @@ def main():
         for ending, report in reported.items():
             if ending.startswith("FAILED"):
                 _keep_shortest(reports, ending, report)
-        if reports and not options.keep_going:
+        if not options.keep_going and any(re.search(sought, ending) for ending in reports):
             break
     for report in reports.values():
         print(report, end="\n\n")

@@ -6,6 +6,7 @@ chance at every request would end most calls early.
 
 import collections
 import enum
+import re
 
 
 class Fate(enum.StrEnum):
@@ -50,7 +51,7 @@ class Odds:
         self._counts = collections.Counter()
         self._troubled = None  # the process whose last change met a fault
 
-    def place(self, process, kind):
+    def place(self, process, kind, request):
         """Count a request. The result is for `delays` and `fate`."""
         self._counts[process, kind] += 1
         return kind, self._counts[process, kind] - 1
@@ -67,6 +68,30 @@ class Odds:
             self._troubled = process
             return self._random.choices(list(self._fates), list(self._fates.values()))[0]
         return Fate.DONE
+
+
+class Aim:
+    """Odds under which all goes well, except for the requests that match their process's pattern.
+
+    The other processes overtake those. With `fate`, the first of them meets that instead.
+    """
+
+    switch_rate = release_rate = 0
+
+    def __init__(self, patterns, fate=None):
+        self._patterns, self._fate, self.hits = patterns, fate, collections.Counter()
+
+    def place(self, process, kind, request):
+        if not re.match(self._patterns.get(process.name, "$"), str(request)):
+            return 0
+        self.hits[process.name] += 1
+        return self.hits[process.name]
+
+    def delays(self, place):
+        return place and not self._fate
+
+    def fate(self, process, place):
+        return self._fate if self._fate and place == 1 else Fate.DONE
 
 
 def _take(places, place):

@@ -66,7 +66,7 @@ PLANTED = {
         _LOST,
     ),
     "the index is written unconditionally": Planted(
-        "tfio.writing.replacement:Replacement.commit",
+        "tfio.writing.replacement:Replacement._swap_index",
         "mode, replaces=self._old_version",
         "",
         "Saves",
@@ -99,8 +99,35 @@ PLANTED = {
         "tfio.writing.commit:_Write._check",
         ", self._check_target",
         "",
-        "Model",
-        _WRONG + "|old shards",
+        "Windows",
+        _WRONG,
+    ),
+    "moves are unconditional": Planted(
+        "tfio.writing.switch:_move",
+        ", exclusive=old is None, replaces=old",
+        "",
+        "Windows",
+        "mixture",
+    ),
+    "clean-up ignores a committed journal": Planted(
+        "tfio.writing.commit:_Write._discard", "held.release()", "True", "Windows", _LOST
+    ),
+    "cp -n takes no lock": Planted(
+        "tfio.writing.plan:plan_additions",
+        "if model.members for",
+        "if False for",
+        "Windows",
+        "mixture",
+    ),
+    "a plan trusts its listing": Planted(
+        "tfio.writing.plan:_Planner.plan", "_shards, live)", "_shards, [])", "Windows", "old shards"
+    ),
+    "a failed save removes a copy's shards": Planted(
+        "tfio.writing.replacement:Replacement._discard",
+        "switch.finish_pending(self._folder)",
+        "",
+        "Windows",
+        _LOST,
     ),
     "the sources are not checked": Planted(
         "tfio.writing.commit:_Write._check_sources",
@@ -131,8 +158,8 @@ PLANTED = {
     ),
     "the journal goes before the files move": Planted(
         "tfio.writing.switch:finish",
-        "expected = known",
-        "run_all(remove, remains.result()[1]); expected = known",
+        "move = partial(",
+        "run_all(remove, remains.result()[1]); move = partial(",
         "Model",
         _LOST,
     ),
@@ -149,6 +176,13 @@ PLANTED = {
     ),
     "readers never confirm": Planted(
         "tfio.tensors.pins:confirm", "not holds", "False", "Readers", "mixture"
+    ),
+    "a fetch is not confirmed": Planted(
+        "tfio.tools.fetch.pinned:fetch",
+        "[require_unchanged, *checks]",
+        "checks",
+        "Windows",
+        "mixture",
     ),
     "the mirror downloads in place": Planted(
         "tfio.versions.mirror.folder:Folder.staging",

@@ -8,14 +8,15 @@ import tfio
 from tests.simulation import shortcuts
 from tests.simulation.observer import Files, Observer
 from tests.simulation.samples import make_samples
-from tests.simulation.scenarios import files, models, versions
+from tests.simulation.scenarios import files, models, versions, windows
 from tests.simulation.stores import STORES
 from tests.simulation.world import Violation
 from tfio.plugin import current_context
 
 # Each scenario's share of the seeds.
 SHARES = {
-    files.Files: 14,
+    files.Files: 12,
+    windows.Windows: 2,
     models.Saves: 6,
     models.LateDeletes: 2,
     models.Model: 5,
@@ -69,6 +70,12 @@ class Simulator:
         self.prepared = {}  # stores, by how they were set up
         self.passed = set()  # the hashes of the states in which a later call has succeeded
         shortcuts.install()
+
+    @staticmethod
+    def turn_of(seed):
+        """How many lower seeds have the same scenario."""
+        rounds, place = divmod(seed, len(_BY_SEED))
+        return rounds * SHARES[_BY_SEED[place]] + _BY_SEED[:place].count(_BY_SEED[place])
 
     def run(self, seed):
         scenario = scenario_of(seed)(self, seed)

@@ -12,6 +12,8 @@ SEEDS = {
     "a lock is released after Ctrl-C while others copy": 2950,
     "a listing that found nothing looks for an emptied directory": 3678,
     "a save checks its place alongside, after Ctrl-C": 3716,
+    "a save finds its first shard taken, after Ctrl-C": 11095,
+    "a source that is read through its journal loses a shard": 2910,
 }
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.simulation.planted import PLANTED
-from tests.support import forks
+from tests.support import forks, needs
 
 SEEDS = 700
 SIMULATOR = forks.ForkServer("import tests.simulation.__main__")
@@ -19,9 +19,10 @@ def simulate(*arguments):
 
 
 def test_every_invariant_holds():
-    run = simulate(SEEDS)
+    seeds = SEEDS if needs.WHOLE_SUITE else 200
+    run = simulate(seeds)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert int(run.stdout.split()[0].replace(",", "")) > 0.96 * SEEDS  # Few are excused.
+    assert int(run.stdout.split()[0].replace(",", "")) > 0.96 * seeds  # Few are excused.
 
 
 @pytest.mark.parametrize("name", PLANTED)

@@ -231,7 +231,8 @@ class World:
             self._favourite = random.choice(sorted(ready, key=lambda process: process.name))
         chosen = random.choice(ready[self._favourite])
         if isinstance(chosen, _Sent):
-            chosen.place = self._odds.place(chosen.process, self.store.kind_of(chosen.request))
+            kind = self.store.kind_of(chosen.request)
+            chosen.place = self._odds.place(chosen.process, kind, chosen.request)
             if self._odds.delays(chosen.place):
                 chosen.is_stalled = True
                 return self._choose()

@@ -1,5 +1,6 @@
 """What a copy of a model removes, keeps and refuses."""
 
+import json
 import signal
 import threading
 
@@ -71,6 +72,35 @@ def test_a_v1_checkpoint_replaces_one_with_another_number_of_shards(memory_root,
     new = {"model.ckpt-00000-of-00001": files_of("v1", 2)["model.ckpt-00000-of-00002"]}
     tfio.copytree(put(new, tmp_path), put(files_of("v1", 1), memory_root))
     assert tree(memory_root) == new
+
+
+def keras_shards(*numbers, stem="m"):
+    shards = [f"{stem}_{number:05}.weights.h5" for number in numbers]
+    index = json.dumps({"weight_map": {"/vars": shards}}).encode()
+    return {f"{stem}.weights.json": index} | dict.fromkeys(shards, index)
+
+
+def test_only_the_keras_shards_that_the_old_index_names_go(memory_root, tmp_path):
+    others = keras_shards(0, stem="other") | {"m_00007.weights.h5": b"the seventh epoch"}
+    tfio.copytree(put(keras_shards(0), tmp_path), put(keras_shards(0, 1, 2) | others, memory_root))
+    assert tree(memory_root) == keras_shards(0) | others
+
+
+def test_keras_shards_may_be_copied_in_several_calls(memory_root, tmp_path):
+    put(keras_shards(0, 1, 2), memory_root)
+    index, first, second = sorted(put(keras_shards(0, 1), tmp_path).iterdir())
+    ok("cp", first, memory_root)
+    ok("cp", second, index, memory_root)
+    assert tree(memory_root) == keras_shards(0, 1)
+
+
+def test_an_old_index_can_not_have_other_files_removed(memory_root, tmp_path):
+    others = {"notes": b"", "best.safetensors": b"", "other_00000.weights.h5": b""}
+    index = json.dumps({"weight_map": {name: name for name in others}}).encode()
+    put(others | {"m.weights.json": index, "model.safetensors.index.json": index}, memory_root)
+    make_safetensors(put(keras_shards(0), tmp_path), 1)
+    tfio.copytree(tmp_path, memory_root)
+    assert tree(memory_root) == others | tree(str(tmp_path))
 
 
 def test_a_data_set_of_arrays_is_not_staged(tmp_path):

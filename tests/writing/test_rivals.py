@@ -3,15 +3,18 @@
 import contextlib
 import itertools
 import threading
+from unittest import mock
 
 import pytest
 
 import tfio
+from tests.cli.running import fails
 from tests.loaders.hooked import Hooked
 from tests.support.files import tree
 from tests.tools import models
 from tests.writing.kinds import files_of, put, save_safetensors, scratch, version_at
 from tfio.plugin import Capability
+from tfio.writing.lock import Lock
 
 
 def interleavings(old, first, second, having=(Capability.EXCLUSIVE_CREATE,)):
@@ -96,6 +99,34 @@ def test_a_copy_of_a_checkpoint_and_a_save():
         assert version_at(folder) in succeeded
         if succeeded == {2, 3}:
             assert len({name.partition("-of-")[2] for name in tree(folder) if "-of-" in name}) == 1
+
+
+def at_the_commit(rival):
+    """Run `rival` between a writer's check and its commit. Local disk has no hook for that."""
+    commit = Lock.commit
+
+    def commit_and_wait(self, check):
+        return commit(self, lambda: (check(), rival()))
+
+    return mock.patch.object(Lock, "commit", commit_and_wait)
+
+
+@pytest.mark.parametrize("old", [{}, "fewer_shards"], ids=["first", "replacing"])
+def test_a_local_copy_removes_the_shards_of_the_save_that_it_displaces(old, local_root):
+    put(old and files_of(old, 2), local_root)
+    new = files_of("checkpoint", 1)
+    with at_the_commit(lambda: models.make_checkpoint(local_root, 3, None)):
+        copying(new)(local_root)
+    assert tree(local_root) == new
+
+
+@pytest.mark.parametrize("scheme", ["local", "memory"])
+def test_no_clobber_does_not_displace_a_save(scheme, request):
+    root = request.getfixturevalue(f"{scheme}_root")
+    source = put(files_of("checkpoint", 1), scratch())
+    with at_the_commit(lambda: models.make_checkpoint(root, 3, None)):
+        fails("cp", "-rn", source, root)
+    assert version_at(root) == 3 and not [name for name in tree(root) if "tfio" in name]
 
 
 def test_copies_to_a_version_and_to_the_model_within_it():

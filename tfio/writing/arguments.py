@@ -31,7 +31,7 @@ from tfio.tensors.layouts import LAYOUTS, bundle, journal, pending
 from tfio.tensors.probes import split_query, suffixes_of
 from tfio.writing import markers, state_file, switch, trees
 from tfio.writing import suffixes as endings
-from tfio.writing.commit import Copied, add_files, copy_files
+from tfio.writing.commit import Copied, copy_files
 from tfio.writing.plan import Plan, plan_additions, plan_replacement
 from tfio.writing.removal import remove_in_order
 from tfio.writing.selection import Selection, without_temporary_files
@@ -51,7 +51,7 @@ def copy(
 ) -> Copied:
     """Copy. One directory's contents go into `target`; several sources keep their names there."""
     select, folder = _interpret(sources, target, recursive)
-    return (copy_files if clobber else add_files)(select, folder, progress)
+    return copy_files(select, folder, progress, clobber=clobber)
 
 
 def plan(sources: Sequence[str], target: str, *, recursive: bool, clobber: bool = True) -> Plan:
@@ -104,10 +104,11 @@ def _stat_unless_prefix(source: str) -> Stat | None:
     """None also for a checkpoint's prefix, which is no file and so may be refused."""
     try:
         return files.stat_if_present(source)
-    except PermissionDeniedError:
-        if _readable_checkpoint(source):
-            return None
-        raise
+    except PermissionDeniedError as error:
+        refusal = error
+    if _readable_checkpoint(source):
+        return None
+    raise refusal
 
 
 def _readable_checkpoint(prefix: str) -> list[str]:

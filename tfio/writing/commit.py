@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import posixpath
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from tfio.core import uri as uris
@@ -23,7 +22,8 @@ from tfio.core.registry import resolve
 from tfio.io import files
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.cleanup import clean_up
-from tfio.io.runtime.pool import Task, run_all, submit
+from tfio.io.runtime.jobs import as_clean_up
+from tfio.io.runtime.pool import Task, alongside, run_all, submit
 from tfio.io.runtime.progress import SILENT, Progress
 from tfio.io.versions import same_version
 from tfio.io.write.writer import Writer
@@ -80,38 +80,30 @@ def replace(
     return carry_out(plan, None, progress)
 
 
-def copy_files(select: Select, target: str, progress: Progress = SILENT) -> Copied:
-    """`replace`, with files that another writer may be changing: `select` is asked twice."""
-    selection = without_temporary_files(select())
-    with _unless_source_changed(selection, select):
-        plan = plan_replacement(selection, target, settled_listing(selection, target))
-        return carry_out(plan, select, progress)
+def copy_files(
+    select: Select, target: str, progress: Progress = SILENT, *, clobber: bool = True
+) -> Copied:
+    """`replace`, with files that another writer may be changing: `select` is asked twice.
 
-
-def add_files(select: Select, target: str, progress: Progress = SILENT) -> Copied:
-    """`create`, for all but the files and the models that `target` has."""
+    Without `clobber`, it leaves out the files and the models that `target` has.
+    """
     selection = without_temporary_files(select())
-    with _unless_source_changed(selection, select):
-        plan = plan_additions(selection, target, settled_listing(selection, target))
+    make_plan = plan_replacement if clobber else plan_additions
+    try:
+        plan = make_plan(selection, target, settled_listing(selection, target))
         for marker in plan.kept:
             uri = uris.hide_secrets(uris.join(target, marker))
             _log.warning("%r is there already, so no file of that model was copied", uri)
-        return carry_out(plan, select, progress, skips_taken=True)
-
-
-@contextlib.contextmanager
-def _unless_source_changed(selection: Selection, select: Select) -> Iterator[None]:
-    """A source file that has gone since it was selected is a sign of a writer, not of damage."""
-    try:
-        yield
+        return carry_out(plan, select, progress)
     except NotFoundError as error:
-        sources = {_final_name(source): source for source in selection.sources.values()}
-        if not (uri := sources.get(_final_name(error.uri or ""))):
-            raise
-        was_there = listed_stat(selection.listed.get(uri)) or files.exists(uri)
-        if was_there or uri not in select().sources.values():
-            raise AbortedError(DISTURBED, pending.plain(uri)) from error
-        raise
+        missing = error
+    # A source file that has gone since it was selected is a sign of a writer, not of damage.
+    sources = {_final_name(source): source for source in selection.sources.values()}
+    if source := sources.get(_final_name(missing.uri or "")):
+        was_there = listed_stat(selection.listed.get(source)) or files.exists(source)
+        if was_there or source not in select().sources.values():
+            raise AbortedError(DISTURBED, pending.plain(source)) from missing
+    raise missing
 
 
 def _final_name(uri: str) -> str:
@@ -130,11 +122,9 @@ def settled_listing(selection: Selection, target: str) -> Listing:
     return list_target(selection, target) if listing.journals else listing
 
 
-def carry_out(
-    plan: Plan, select: Select | None, progress: Progress = SILENT, *, skips_taken: bool = False
-) -> Copied:
+def carry_out(plan: Plan, select: Select | None, progress: Progress = SILENT) -> Copied:
     progress.expect(plan.size)
-    upload = Upload(plan, progress, skips_taken=skips_taken)
+    upload = Upload(plan, progress)
     write = _Write(plan, upload, select)
     with progress:
         upload.make_directories()
@@ -208,24 +198,25 @@ class _Write:
                 return refusal
             return None
 
-        rights = submit(try_rights)
-        if any(_TRIAL_TOKEN in name for name in plan.obsolete):  # The last writer was refused.
-            rights.result()
         # New models in one file are not staged, and so wait for their configuration.
         singles = {m.name for m in plan.models if m.stage is Stage.SINGLE} - plan.staged.keys()
-        try:
-            self._send(plan.changed - singles, plan.staged)
-            self._send(plan.changed & singles, {})
-        except Exception:
-            rights.wait(GRACE_SECONDS)
-            raise
-        self._yield_to_shards(plan.changed & singles)
-        try:
-            for name in sorted(plan.staged.values())[:1]:  # Moving a file reads it.
-                Reader.find(self._at(name))
-        except PermissionDeniedError as refusal:
-            return rights.result() or refusal
-        return rights.result()
+        with alongside(try_rights) as rights:
+            if any(_TRIAL_TOKEN in name for name in plan.obsolete):  # The last writer was refused.
+                rights.result()
+            try:
+                self._send(plan.changed - singles, plan.staged)
+                self._send(plan.changed & singles, {})
+            except Exception:
+                rights.wait(GRACE_SECONDS)
+                raise
+            self._yield_to_shards(plan.changed & singles)
+            unreadable = None
+            try:
+                for name in sorted(plan.staged.values())[:1]:  # Moving a file reads it.
+                    Reader.find(self._at(name))
+            except PermissionDeniedError as refusal:
+                unreadable = refusal
+            return rights.result() or unreadable
 
     def _without_deleting(self, refusal: Error) -> None:
         """Adding a model needs no right to read or delete. Its staged files then stay."""
@@ -238,8 +229,7 @@ class _Write:
     def _discard(self, held: lock.Lock) -> None:
         plan = self._plan
         if held.release():
-            switch.remove_all(plan.target, plan.staged.values())
-            switch.remove_staging_folders(plan.target, plan.staged.values())
+            switch.remove_staged(plan.target, plan.staged.values())
         if not held.may_have_committed:
             fresh = {name: stat for name in plan.in_place if (stat := plan.expected.get(name))}
             remove_versions(plan.target, fresh)
@@ -260,9 +250,15 @@ class _Write:
         """Raise unless this write's own files are there, and all else is as it was planned for."""
         plan = self._plan
         own = {*plan.staged.values(), *(plan.changed - plan.staged.keys()), *plan.in_place}
-        for name, now in stat_all(plan.target, {*plan.expected, *plan.staged.values()}).items():
+        free = {name for name, stat in plan.expected.items() if not stat} - own
+        with alongside(lambda: find_all(plan.target, free)) as probing:
+            found = stat_all(plan.target, {*plan.expected, *plan.staged.values()} - free)
+            taken = probing.result()
+        for name, now in found.items():
             if not (now if name in own else same_version(now, plan.expected[name])):
                 raise AbortedError(DISTURBED, self._at(name))
+        if taken:
+            raise AbortedError(DISTURBED, self._at(min(taken)))
 
     def _yield_to_shards(self, written: Collection[str]) -> None:
         """A single file is written with no lock, so an index of its name may have arrived too."""
@@ -273,10 +269,10 @@ class _Write:
             if not (rivals := {name for name in free if name not in plan.stats}):
                 return
             uri = self._at(model.name)
-            own = submit(lambda: files.stat_if_visible(uri))
-            if find_all(uris.parent(uri), [NAME]):
-                lock.clear(uris.parent(uri), if_naming=[*map(posixpath.basename, rivals)])
-            version = own.result()
+            with alongside(lambda: files.stat_if_visible(uri)) as own:
+                if find_all(uris.parent(uri), [NAME]):
+                    lock.clear(uris.parent(uri), if_naming=[*map(posixpath.basename, rivals)])
+                version = own.result()
             if find_all(plan.target, rivals):
                 if version:  # else the index's journal has withdrawn it
                     files.remove_version(uri, version)
@@ -310,6 +306,7 @@ def _journal_of(plan: Plan) -> Journal:
         withdraw=[[*map(relative, step)] for step in reversed(plan.steps(withdrawn)) if step],
         move=[{relative(name): relative(plan.staged[name]) for name in step} for step in move],
         obsolete=[*map(relative, plan.obsolete)],
+        only_adds=plan.only_adds,
     )
 
 
@@ -317,6 +314,7 @@ def _require_deletion(beside: str) -> None:
     """Raise unless files can be deleted there. No store tells without trying."""
     if resolve(beside).mount.has(Capability.ATOMIC_RENAME):
         return
-    Writer(uri := staged_name(beside, _TRIAL_TOKEN), is_new=True).close()
-    with ignoring(Code.NOT_FOUND):
+    with Writer(uri := staged_name(beside, _TRIAL_TOKEN), is_new=True) as writer:
+        writer.append(b"\n")  # An empty object may be a folder's marker, which takes a listing.
+    with as_clean_up(), ignoring(Code.NOT_FOUND):
         files.remove(uri)

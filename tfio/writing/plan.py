@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfio.core import uri as uris
@@ -14,7 +14,6 @@ from tfio.core.defaults import ignoring
 from tfio.core.errors import AlreadyExistsError, Code, FailedPreconditionError
 from tfio.core.fork import cached_property
 from tfio.core.interface import Stat
-from tfio.io import files
 from tfio.io.equality import provably_same
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.pool import run_all
@@ -22,6 +21,7 @@ from tfio.tensors.layouts.base import Model, Stage, grouped
 from tfio.tensors.layouts.journal import NAME, STAGED, is_temporary, staged_name
 from tfio.tensors.layouts.version import COMPLETE
 from tfio.writing import conflicts, markers
+from tfio.writing.indexes import shards_named
 from tfio.writing.selection import Selection, Stored, stat_sources
 from tfio.writing.target import Listing, same_as_listed, stat_all
 
@@ -46,6 +46,7 @@ class Plan:
     in_place: Collection[str] = ()  # stored by the caller, under fresh names
     withdrawn: Collection[str] = ()  # old markers, which go before any staged file moves
     obsolete: Collection[str] = ()  # go last
+    only_adds: bool = False  # as `cp -n` does
     kept: Collection[str] = ()  # the markers at the target whose models `cp -n` leaves
 
     @property
@@ -74,7 +75,7 @@ def plan_creation(selection: Selection, target: str) -> Plan:
 
 
 def plan_additions(selection: Selection, target: str, listing: Listing) -> Plan:
-    """A creation that leaves out every file and every model that the target has."""
+    """A write that leaves out every file and every model that the target has."""
     present, models = listing.files.keys(), markers.models(selection.contents)
     stats = stat_sources(selection, model_files(models))
     # The checkpoint inside a SavedModel is no model of its own.
@@ -88,21 +89,36 @@ def plan_additions(selection: Selection, target: str, listing: Listing) -> Plan:
     added = {name: uri for name, uri in selection.sources.items() if name not in spared}
     conflicts.refuse_hidden(Selection(added, selection.directories), listing, target)
 
-    def require_same(name: str) -> None:
-        uri = uris.join(target, name)
-        if name not in added or not provably_same(
-            (added[name], stats[name]), (uri, files.stat(uri))
-        ):
-            problem = "is in the way of the model, and may belong to another; remove it first"
-            raise AlreadyExistsError(problem, uri)
-
     # A new marker would cover these. They are harmless if an interrupted copy left them.
     taken = spared | present
     new = [model for model in models if taken.isdisjoint(model.markers)]
-    covered = {name for model in new for name in (*model.members, *model.supersedes)}
+    covered = model_files(new).union(*(model.supersedes for model in new))
+    expected = dict.fromkeys(covered) | stat_all(target, present & covered)
+
+    def require_same(name: str) -> None:
+        uri, stat = uris.join(target, name), expected[name]
+        if not (stat and name in added and provably_same((added[name], stats[name]), (uri, stat))):
+            problem = "is in the way of the model, and may belong to another; remove it first"
+            raise AlreadyExistsError(problem, uri)
+
     run_all(require_same, sorted(present & covered))
-    changed = added.keys() - present
-    return Plan(target, selection, models, stats, changed, exclusive=changed, kept=sorted(kept))
+    changed, token = added.keys() - present, clock().token(8)
+    # Markers wait for the lock, since a replacement may be about to change what they cover.
+    staged = {name for model in new if model.members for name in model.markers}
+    staged |= set(filter(markers.is_pointer, changed if staged else ()))
+    return Plan(
+        target,
+        selection,
+        models,
+        stats,
+        changed,
+        expected=expected,
+        exclusive=changed,
+        staged={name: staged_name(name, token) for name in staged},
+        obsolete=sorted(_leftovers(present, staged, new) if staged else ()),
+        only_adds=True,
+        kept=sorted(kept),
+    )
 
 
 def _loads(name: str) -> bool:
@@ -152,7 +168,9 @@ class _Planner:
 
     def plan(self, to_move: bool) -> Plan:
         stats = stat_sources(self._selection, self._names if to_move else model_files(self._models))
-        leftovers = self._leftovers()
+        wholes = {posixpath.join(folder, COMPLETE) for folder in self._selection.directories}
+        others = self._present - set(self._prestaged.values())
+        leftovers = _leftovers(others, self._names | wholes, self._models)
         rivals = {model.markers[0]: self._rivals(model) for model in self._models}
         changed = self._differing(stats)
         old_shards = _shards_by_model(self._present - self._names)
@@ -172,6 +190,7 @@ class _Planner:
                     # A checkpoint's saver takes no lock, and may be about to delete these.
                     changed |= set(model.shards) - self._in_place
         live = list(filter(self._is_live, changing))
+        obsolete.update(*run_all(self._displaced_shards, live))
         withdrawn = {name for names in rivals.values() for name in names}
         conflicts.refuse_inherited(self._given, self._present - withdrawn - obsolete, self._target)
         needs_journal = bool(withdrawn or obsolete or self._prestaged)
@@ -257,19 +276,15 @@ class _Planner:
         own = set() if is_whole else set(map(_series, model.shards))
         return [name for name in old if _series(name) not in own]
 
-    def _leftovers(self) -> set[str]:
-        """The staged files of other writers of these models. Removing them stops those writers."""
-        staged = {}  # For each, the name that it is for, and its writer's token.
-        for name in filter(is_temporary, self._present - set(self._prestaged.values())):
-            match = next(filter(None, map(STAGED.fullmatch, _parents(name))), None)
-            if match and posixpath.basename(match[1]) != NAME:
-                staged[name] = match[1], match[0].removeprefix(match[1])
-        own = {model.name for model in self._models}
-        theirs = markers.all_models(final for final, _ in staged.values())
-        contested = self._names | model_files([model for model in theirs if model.name in own])
-        contested |= {posixpath.join(folder, COMPLETE) for folder in self._selection.directories}
-        tokens = {token for final, token in staged.values() if final in contested}
-        return {name for name, (_, token) in staged.items() if token in tokens}
+    def _displaced_shards(self, model: Model) -> list[str]:
+        """Those that only the old index names. It is read after its version, so it is not older."""
+        old: set[str] = set()
+        for name in filter(self._versions.get, dict.fromkeys([*model.markers, *model.supersedes])):
+            old |= shards_named(name, uris.join(self._target, name)) - self._names
+            # Keras's names hold no count, which would show the shards that were copied before.
+            if old and not model.names_shards and name in self._selection.sources:
+                old -= shards_named(name, self._selection.sources[name])
+        return self._obsolete_shards(model, sorted(old))
 
     def _to_stage(
         self, changed: set[str], changing: list[Model], live: list[Model], needs_journal: bool
@@ -289,6 +304,20 @@ class _Planner:
         waits = needs_journal or bool(exposed)
         staged = exposed | with_members | self._prestaged.keys() | (alone if waits else set())
         return staged | pointers if staged or needs_journal else set()
+
+
+def _leftovers(present: Iterable[str], names: Iterable[str], models: Sequence[Model]) -> set[str]:
+    """What other writers have staged for these names or models. Removing it stops those writers."""
+    staged = {}  # For each, the name that it is for, and its writer's token.
+    for name in filter(is_temporary, present):
+        match = next(filter(None, map(STAGED.fullmatch, _parents(name))), None)
+        if match and posixpath.basename(match[1]) != NAME:
+            staged[name] = match[1], match[0].removeprefix(match[1])
+    own = {model.name for model in models}
+    theirs = markers.all_models(final for final, _ in staged.values())
+    contested = model_files([model for model in theirs if model.name in own]).union(names)
+    tokens = {token for final, token in staged.values() if final in contested}
+    return {name for name, (_, token) in staged.items() if token in tokens}
 
 
 def _shards_by_model(names: Collection[str]) -> dict[str, list[str]]:

@@ -12,7 +12,6 @@ import itertools
 import logging
 import re
 from collections.abc import Callable, Iterator
-from typing import NoReturn
 
 from tfio.core.defaults import ABSENT, ignoring
 from tfio.core.errors import (
@@ -64,7 +63,6 @@ class Replacement:
         self._claim: str | None = None
         self._must_be_first = overwrite is False
         self._may_be_live = False
-        self._overtaken = False  # Whether a save with a number at least as high has committed.
         self._folder = parent(self._index_uri)
         self._name = basename(self._index_uri).removesuffix(bundle.INDEX_SUFFIX)
         self._old_version: Stat | None = None
@@ -190,13 +188,13 @@ class Replacement:
     @contextlib.contextmanager
     def creating(self, uri: str) -> Iterator[Writer]:
         """Write one of this save's shards."""
-        try:
+        with contextlib.suppress(AlreadyExistsError):
             with Writer(uri, "x") as writer:
                 yield writer
-        except AlreadyExistsError as error:
-            _require_readable(uri)
-            raise AbortedError(_RACE, uri) from error
-        self.created(uri)
+            self.created(uri)
+            return
+        _require_readable(uri)
+        raise AbortedError(_RACE, uri)
 
     def created(self, uri: str) -> None:
         """Note a shard that the caller has created exclusively."""
@@ -223,17 +221,14 @@ class Replacement:
             lambda: not self._old_version or self._index() == self._old_index,
         ]
         if not all(run_all(lambda check: check(), checks)):
-            self._lose(self._index())
+            raise AbortedError(_RACE, self._prefix)
         self._may_be_live = True
-        try:
-            mode: Mode = "w" if self._old_version else "x"
-            with Writer(self._index_uri, mode, replaces=self._old_version) as writer:
-                writer.append(index)
-        except (AlreadyExistsError, AbortedError):
-            if (current := self._index()) != index:  # else it was stored, and the reply lost
-                if current is None:
-                    _require_readable(self._index_uri)
-                self._lose(current)
+        # If the index is there all the same, it was stored and the reply lost.
+        if not self._swap_index(index) and (current := self._index()) != index:
+            if current is None:
+                _require_readable(self._index_uri)
+            self._may_be_live = False
+            raise AbortedError(_RACE, self._prefix)
         clean_up(self._prefix, self.release)
         run_all(self._remove_if_obsolete, self._found)
         if not self._is_complete(may_read=True) and self._index() == index:
@@ -249,11 +244,13 @@ class Replacement:
 
         return all(run_all(is_there, self._created))
 
-    def _lose(self, current: bytes | None) -> NoReturn:
-        winner = _decode(current)
-        self._may_be_live = winner is not None and winner.num_shards == self._count
-        self._overtaken = winner is not None and winner.num_shards > self._count
-        raise AbortedError(_RACE, self._prefix)
+    def _swap_index(self, index: bytes) -> bool:
+        with contextlib.suppress(AlreadyExistsError, AbortedError):
+            mode: Mode = "w" if self._old_version else "x"
+            with Writer(self._index_uri, mode, replaces=self._old_version) as writer:
+                writer.append(index)
+            return True
+        return False
 
     def _remove_if_obsolete(self, uri: str) -> None:
         count, stat = self._found[uri]
@@ -269,23 +266,32 @@ class Replacement:
 
         def discard_all() -> None:
             stored = set(self._created)
-            run_all(self._discard, sorted(stored))
+            self._discard(stored)
             self._overlap.join()  # After Ctrl-C, some shards are still under way.
-            run_all(self._discard, sorted(set(self._created) - stored))
+            self._discard(set(self._created) - stored)
             self.release()
 
         if not self._may_be_live:
             clean_up(self._prefix, discard_all)
 
-    def _discard(self, uri: str) -> None:
-        # The next save would take this number if it looked free, and our deletes may arrive late.
-        reserves = self._mount.has(Capability.REMOTE) and not self._overtaken
-        if reserves and uri == bundle.shard_name(self._prefix, 0, self._count):
-            if (stat := files.stat_version(uri)) and stat.size:
-                Writer(uri, replaces=stat).close()
+    def _discard(self, uris: set[str]) -> None:
+        if not (found := _look_up(dict.fromkeys(sorted(uris), self._count))):
             return
-        with contextlib.suppress(NotFoundError):
-            files.remove(uri)
+        # A copy may have put its own shards under these names. If so, its index is there by now.
+        switch.finish_pending(self._folder)
+        live = index.num_shards if (index := _decode(self._index())) else 0
+        # The next save would take this number if it looked free, and our deletes may arrive late.
+        reserves = self._mount.has(Capability.REMOTE) and live < self._count
+
+        def discard(uri: str) -> None:
+            _, stat = found[uri]
+            if reserves and uri == bundle.shard_name(self._prefix, 0, self._count):
+                if stat.size:
+                    Writer(uri, replaces=stat).close()
+            elif live != self._count or not bundle.SHARD_SUFFIX.search(uri):
+                files.remove_version(uri, stat)
+
+        run_all(discard, found)
 
     def _index(self) -> bytes | None:
         found = Probes().get(self._index_uri)

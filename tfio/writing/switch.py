@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from tfio.core import uri as uris
@@ -23,17 +24,21 @@ from tfio.core.errors import (
 )
 from tfio.core.interface import Capability, Stat
 from tfio.core.registry import resolve
-from tfio.formats import bundle, limits
+from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
+from tfio.io.equality import same_bytes
 from tfio.io.places import path_within
-from tfio.io.runtime.pool import run_all, submit
+from tfio.io.runtime.pool import alongside, run_all
+from tfio.io.trees import is_link
 from tfio.tensors.layouts import journal as journals
 from tfio.tensors.layouts.journal import Journal
 from tfio.tensors.probes import Probes
 from tfio.writing import claims
+from tfio.writing.indexes import shards_named
 from tfio.writing.target import stat_all
 
 _MOST_RACES = 20
+_CONTENDED = "other writers keep changing it"
 
 
 class Found(NamedTuple):
@@ -60,33 +65,29 @@ def finish(journal: Journal, known: Mapping[str, Stat | None] | None = None) -> 
     """Withdraw the old markers, move the staged files, and remove what is left, the journal last.
 
     `known` is what the journal's writer found under its lock, which saves looking again. False
-    means that someone has deleted files of the new model, whose markers are then not put in place.
+    means that someone has deleted a file of the new model, or taken its name, so no marker follows.
     """
     if known is None:
         _refuse_links_to_outside(journal)
-    remains = submit(lambda: _find_remains(journal))
     withdrawn = {name: None for step in journal.withdraw for name in step}
     known = {name: stat for name, stat in (known or {}).items() if not stat or stat.version}
-    try:
+    with alongside(lambda: _find_remains(journal)) as remains:
         if not (withdrawn.keys() <= known.keys() and _withdraw(journal, known)):
             _repeat(lambda: _withdraw_if_unstarted(journal), journal.uri)
-        expected = known | withdrawn
-        is_whole = all(
-            all(run_all(lambda move: _move(journal.folder, *move, expected), step.items()))
-            for step in journal.move
-        )
-    except BaseException:
-        remains.cancel()
-        raise
-    obsolete, own = remains.result()
+        move = partial(_move, journal, known | withdrawn)
+        is_whole = all(all(run_all(move, step.items())) for step in journal.move)
+        obsolete, own = remains.result()
     if claims.is_needed(journal.uri):  # Renaming it may have stopped after the copy.
         remove_all(journal.folder, [journal.claim])
     if not is_whole:
         remove_all(journal.folder, journal.staged.values())
-    unlocking = submit(lambda: run_all(remove, own[1:]))
-    _remove_versions(journal.folder, obsolete)
-    remove_staging_folders(journal.folder, [*journal.staged.values(), *journal.obsolete])
-    unlocking.result()
+    tidying: list[Callable[[], object]] = [
+        partial(run_all, remove, own[1:]),
+        partial(_remove_versions, journal.folder, obsolete),
+        partial(_remove_staging_folders, journal.folder, journal.staged.values()),
+    ]
+    run_all(lambda step: step(), tidying)
+    _remove_staging_folders(journal.folder, journal.obsolete)
     run_all(remove, own[:1])
     return is_whole
 
@@ -134,54 +135,48 @@ def _remove_versions(folder: str, stats: Mapping[str, Stat | None]) -> bool:
     return all(run_all(lambda file: files.remove_version(*file), present))
 
 
-def _move(folder: str, name: str, staged: str, known: Mapping[str, Stat | None]) -> bool:
-    """Whether the name now has a file."""
+def _move(journal: Journal, known: Mapping[str, Stat | None], move: tuple[str, str]) -> bool:
+    """Whether the name now has its file."""
+    folder, (name, staged) = journal.folder, move
     source, target = resolve(uris.join(folder, staged)), resolve(uris.join(folder, name))
     guesses = [known[name]] if name in known else []
-
-    def attempt() -> bool:
-        if source.mount.has(Capability.ATOMIC_RENAME):
+    # A copy can land after its source is gone, and a checkpoint's saver takes no lock.
+    is_conditional = journal.only_adds or not source.mount.has(Capability.ATOMIC_RENAME)
+    if not is_conditional and name.endswith(INDEX_SUFFIX):
+        with ignoring(Code.UNIMPLEMENTED):
+            is_conditional = not is_link(target.uri)  # A broken one would look free, and never be.
+    try:
+        if not is_conditional:
             files.rename_file(source, target)
             return True
-        # A copy can land after its source is gone, so it names the version that it replaces.
-        old = guesses.pop() if guesses else files.stat_if_visible(target.uri)
-        orphans = _displaced_shards(folder, name, staged) if old and old != known.get(name) else {}
-        with contextlib.suppress(AbortedError, AlreadyExistsError):
-            files.rename_file(source, target, exclusive=old is None, replaces=old)
-            _remove_versions(folder, orphans)
-            return True
-        return False
-
-    try:
-        _repeat(attempt, target.uri)
-    except (NotFoundError, PermissionDeniedError):  # Without the right to list, absence is refusal.
-        if files.stat_if_visible(source.uri):
-            raise
-        return files.stat_if_visible(target.uri) is not None
-    return True
+        for _ in range(_MOST_RACES):
+            old = guesses.pop() if guesses else files.stat_if_visible(target.uri)
+            is_unforeseen = old and old != known.get(name)
+            with contextlib.suppress(AbortedError, AlreadyExistsError):
+                if journal.only_adds and old and not same_bytes(source.uri, target.uri):
+                    return False
+                orphans = _displaced_shards(folder, name, staged) if is_unforeseen else {}
+                files.rename_file(source, target, exclusive=old is None, replaces=old)
+                _remove_versions(folder, orphans)
+                return True
+        raise AbortedError(_CONTENDED, target.uri)
+    except (NotFoundError, PermissionDeniedError) as error:  # Absence may look like a refusal.
+        failure = error
+    if files.stat_if_visible(source.uri):
+        raise failure
+    return files.stat_if_visible(target.uri) is not None
 
 
 def _displaced_shards(folder: str, name: str, staged: str) -> dict[str, Stat | None]:
-    """A checkpoint's saver takes no lock, so the index that is to go may have unlisted shards."""
-    if not name.endswith(bundle.INDEX_SUFFIX):
-        return {}
-    old, new = run_all(_read_index, [uris.join(folder, name), uris.join(folder, staged)])
-    if not old or not new or old.num_shards == new.num_shards:
-        return {}
-    prefix, used = name.removesuffix(bundle.INDEX_SUFFIX), bundle.used_shards(old.entries)
-    return stat_all(folder, (bundle.shard_name(prefix, shard, old.num_shards) for shard in used))
-
-
-def _read_index(uri: str) -> bundle.Index | None:
-    with ignoring(*ABSENT, Code.ABORTED, Code.DATA_LOSS, Code.UNIMPLEMENTED):
-        if file := Probes().get(uri):
-            return bundle.decode_index(file.read(0, limits.INDEX_BYTES + 1))
-    return None
+    """The index that is to go may be a saver's, whose shards the journal does not list."""
+    both = [uris.join(folder, name), uris.join(folder, staged)]
+    old, new = run_all(partial(shards_named, name), both)
+    return stat_all(folder, old - new if new else ())
 
 
 def _repeat(attempt: Callable[[], bool], uri: str) -> None:
     if not any(attempt() for _ in range(_MOST_RACES)):
-        raise AbortedError("other writers keep changing it", uri)
+        raise AbortedError(_CONTENDED, uri)
 
 
 def remove(found: Found) -> None:
@@ -196,10 +191,27 @@ def remove_all(folder: str, names: Iterable[str]) -> None:
     run_all(remove_one, sorted(names))
 
 
-def remove_staging_folders(folder: str, names: Iterable[str]) -> None:
+def remove_staged(folder: str, names: Collection[str]) -> None:
+    remove_all(folder, names)
+    _remove_staging_folders(folder, names)
+
+
+def _remove_staging_folders(folder: str, names: Iterable[str]) -> None:
     """Remove the temporary folders that these files were in, if they are empty."""
     paths = (name.split("/") for name in names)
     above = {"/".join(parts[:depth]) for parts in paths for depth in range(1, len(parts))}
-    for name in sorted(filter(journals.is_temporary, above), reverse=True):
-        with ignoring(*ABSENT, Code.FAILED_PRECONDITION, Code.PERMISSION_DENIED):
+    temporary = set(filter(journals.is_temporary, above))
+
+    def remove_folder(name: str) -> None:
+        with ignoring(Code.NOT_FOUND):
             files.rmdir(uris.join(folder, name))
+
+    # On most buckets they have gone with their files, which the outermost ones show.
+    with ignoring(Code.FAILED_PRECONDITION, Code.PERMISSION_DENIED):
+        run_all(
+            remove_folder, sorted(n for n in temporary if posixpath.dirname(n) not in temporary)
+        )
+        return
+    for name in sorted(temporary, reverse=True):
+        with ignoring(*ABSENT, Code.FAILED_PRECONDITION, Code.PERMISSION_DENIED):
+            remove_folder(name)

@@ -36,17 +36,14 @@ class _Stopped(Exception):
 
 
 class Upload:
-    """With `skips_taken`, a file of no model is left out if another writer creates it first."""
-
-    def __init__(self, plan: Plan, progress: Progress, *, skips_taken: bool = False) -> None:
+    def __init__(self, plan: Plan, progress: Progress) -> None:
         self._plan, self._progress = plan, progress
         self._sources = plan.selection.sources
         self._members = {name: model.members for model in plan.models for name in model.markers}
         self._essential = model_files([model for model in plan.models if model.members])
         singles = {model.name for model in plan.models if model.stage is Stage.SINGLE}
         self._singles = singles if len(plan.selection.contents) > 1 else set()
-        self._skips_taken = skips_taken
-        self.skipped: set[str] = set()
+        self.skipped: set[str] = set()  # of a plan that only adds: taken first, and of no model
         self._stopping = False
         self._under_way: list[Event] = []
 
@@ -120,17 +117,16 @@ class Upload:
             self._under_way.remove(ended)
 
     def _write_unless_taken(self, name: str, stored_as: str, step: Callable[[int], None]) -> None:
-        try:
+        with contextlib.suppress(AlreadyExistsError):
             self._write(name, stored_as, step)
-        except AlreadyExistsError as error:
-            uri = uris.join(self._plan.target, name)
-            if self._skips_taken and name not in self._essential:
-                self.skipped.add(name)
-                return
-            if name in self._plan.expected:
-                Reader.find(uri)  # Raises if it was there all along, and can't be seen.
-            problem = "another writer created it first, so the model was not stored"
-            raise AbortedError(problem, uri) from error
+            return
+        if self._plan.only_adds and name not in self._essential:
+            self.skipped.add(name)
+            return
+        uri = uris.join(self._plan.target, name)
+        if name in self._plan.expected:
+            Reader.find(uri)  # Raises if it was there all along, and can't be seen.
+        raise AbortedError("another writer created it first, so the model was not stored", uri)
 
     def _write(self, name: str, stored_as: str, step: Callable[[int], None]) -> None:
         plan, is_final = self._plan, stored_as == name

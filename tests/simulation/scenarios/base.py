@@ -43,23 +43,26 @@ class Scenario(Watcher):
 
     def __init__(self, simulator, seed):
         self.simulator, self.random = simulator, random.Random(seed)
-        self.store = self.random.choices(STORES, self.store_shares)[0]()
+        self.store = self.choose_store()()
         self.root = self.store.root
         self.world = None
         self.history = []  # (step, call, change)
         self._recipe = (type(self.store),)
 
+    def choose_store(self):
+        return self.random.choices(STORES, self.store_shares)[0]
+
     def run(self):
         self.set_up()
         calls = self.calls()
-        self.store.now += self.random.choice(
-            [0, 0, 48 * _HOUR]
-        )  # What is there may look abandoned.
-        lengths = dict(zip(_REQUESTS, self.lengths, strict=True))
-        odds = Odds(self.random, lengths, self.delayed, self.failing, self.fates)
-        self.world = World(self.store, self.random, self, odds)
+        self.store.now += self.random.choice([0, 0, 48 * _HOUR])  # Files may look abandoned.
+        self.world = World(self.store, self.random, self, self.odds())
         self.world.run(dict(zip("ABCD", calls, strict=False)))
         self.at_the_end()
+
+    def odds(self):
+        lengths = dict(zip(_REQUESTS, self.lengths, strict=True))
+        return Odds(self.random, lengths, self.delayed, self.failing, self.fates)
 
     def set_up(self):
         raise NotImplementedError

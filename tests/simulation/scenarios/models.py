@@ -11,6 +11,7 @@ from tests.simulation.odds import Fate
 from tests.simulation.samples import MARKERS, ONE_TENSOR, VERSIONS, under, weights
 from tests.simulation.scenarios.base import Scenario, copy_sample, entry, put, require
 from tests.simulation.world import Call, Limit
+from tfio.writing.arguments import copy
 
 _LAST = 9  # The version that is written when all else is over.
 
@@ -59,12 +60,20 @@ class Model(Scenario):
             ways += [self.copy, self.save, self.save, self.convert]
         if self.kind == "checkpoint":
             ways.append(self.save_through_bridge)
+        if not self.states[0][1]:
+            ways.append(self.add)
         name, work = self.random.choice(ways)(version)
         return Call(name, work, {"version": version})
 
     def copy(self, version):
         source = f"{self.sources}/{self.kind}-{version}"
         return f"copy {version}", partial(tfio.copytree, source, self.folder)
+
+    def add(self, version):
+        sources = [f"{self.sources}/{self.kind}-{version}"]
+        return f"cp -n {version}", partial(
+            copy, sources, self.folder, recursive=True, clobber=False
+        )
 
     def save(self, version):
         limit = self.random.choice([None, ONE_TENSOR])
@@ -144,7 +153,11 @@ class Model(Scenario):
                 )
             )
             in_place = call.details["version"] in during
-            require(in_place or overtaken, f"{call.name} returned, and was never in place")
+            is_left_out = call.name.startswith("cp -n") and not call.result.files
+            require(
+                in_place or overtaken or is_left_out,
+                f"{call.name} returned, and was never in place",
+            )
 
     def at_the_end(self):
         left = [key for key in self.store.files if not _is_ordinary(key)]
@@ -243,10 +256,10 @@ class Readers(Model):
             work = partial(tfio.copytree, self.folder, f"{self.root}/backup")
             return Call("copy to backup", work, {"backup": "backup"})
         if chance < 0.45:
-            return Call("local_copy", self._fetch, {"reads": True})
+            return Call("local_copy", self.fetch, {"reads": True})
         return Call("load", partial(load, f"{self.root}/{self.path}"), {"reads": True})
 
-    def _fetch(self):
+    def fetch(self):
         with tfio.local_copy(self.folder) as folder:
             files = {f"m/{name}": data for name, data in samples.files_in(folder).items()}
         return self.simulator.observer.loads(files, self.path)

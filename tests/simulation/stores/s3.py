@@ -150,3 +150,13 @@ class S3WithoutConditions(S3WithoutConditionalDeletes):
     """As Garage, it accepts a precondition on a write, and writes regardless."""
 
     name, heeds_writes = "S3 without conditions", False
+
+
+class S3WithoutCopies(S3):
+    """A move then reads the file and writes it, so its write can land after the source is gone."""
+
+    name = "S3 without copies"
+
+    def _source(self, request):
+        if "x-amz-copy-source" in request.headers:
+            raise Refusal(501, "NotImplemented")

@@ -14,7 +14,7 @@ from tfio.bridge.helper.operations import OpenReader, OpenWriter, Operations, Wr
 from tfio.bridge.helper.wire import Op, Reply, join_names
 from tfio.core import uri as uris
 from tfio.core.errors import NotFoundError, PermissionDeniedError
-from tfio.io.runtime.pool import submit
+from tfio.io.runtime.pool import alongside
 from tfio.io.write.writer import Mode
 from tfio.tensors.layouts import journal, pending
 from tfio.tensors.layouts.v1 import GRAPH_SUFFIX
@@ -41,9 +41,10 @@ class Journals(Wrapper):
         if not uri.endswith(GRAPH_SUFFIX):
             return self._read(uri, self.inner.open_read)
         # A checkpoint's graph is read before its marker, and an old one may still be in place.
-        search = submit(partial(self._find_journal, uri))
-        file = self._read(uri, self.inner.open_read)
-        return self.inner.open_read(pending.view_of(uri)) if search.result() else file
+        with alongside(partial(self._find_journal, uri)) as search:
+            file = self._read(uri, self.inner.open_read)
+            is_pending = search.result()
+        return self.inner.open_read(pending.view_of(uri)) if is_pending else file
 
     def look_up(self, op: Op, uri: str) -> Reply:
         if op is not Op.GLOB:

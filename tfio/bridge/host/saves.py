@@ -18,7 +18,7 @@ from tfio.bridge.host.wrapping import Function
 from tfio.core import uri as uris
 from tfio.core.defaults import ABSENT, ignoring
 from tfio.core.errors import AbortedError, Code
-from tfio.formats import bundle, limits
+from tfio.formats import limits
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.formats.saved_model import decode_meta_graphs
 from tfio.io import files
@@ -28,10 +28,11 @@ from tfio.io.runtime.pool import run_all
 from tfio.io.trees import Tree, scan
 from tfio.tensors.layouts import journal
 from tfio.tensors.layouts.saved_model import FINGERPRINT, GRAPH_FILES, VARIABLES
-from tfio.tensors.probes import Probes, read_whole
+from tfio.tensors.probes import read_whole
 from tfio.writing.commit import replace
+from tfio.writing.indexes import shards_named
+from tfio.writing.replacement import prepare_folder
 from tfio.writing.selection import Stored
-from tfio.writing.switch import remove_all
 
 _BESIDE_GRAPH = (FINGERPRINT, "keras_metadata.pb", "debug/saved_model_debug_info.pb")
 
@@ -60,10 +61,6 @@ def save_with_graph(original: Function, path: str, arguments: dict[str, Any]) ->
         return original(**arguments)
     options = {k: arguments.get(k, False) for k in ("strip_default_attrs", "save_debug_info")}
 
-    def export_graph(uri: str) -> None:
-        with session.graph.as_default():
-            saver.export_meta_graph(uri, **options)
-
     def run(fetches: Any, feed: dict[str, str] | None = None) -> Any:
         if feed is None:
             return session.run(fetches)  # The global step.
@@ -71,15 +68,11 @@ def save_with_graph(original: Function, path: str, arguments: dict[str, Any]) ->
         folder, _, name = prefix.rpartition("/")
         graph = f"{name}.{arguments.get('meta_graph_suffix', 'meta')}"
         with tensorflow_errors():
-            probes = Probes()
-            probes.ask(*(signs := [prefix + INDEX_SUFFIX, uris.join(folder, journal.NAME)]))
-            is_new = not any(map(probes.get, signs))
-        if is_new:  # With the index last, it needs no staging.
-            export_graph(f"{folder}/{graph}")
-            return session.run(fetches, feed)
+            prepare_folder(folder)
         with _staged(folder, name + INDEX_SUFFIX, name, [graph, f"{name}.debug"]) as staging:
             session.run(fetches, {definition.filename_tensor_name: f"{staging}/{name}"})
-            export_graph(f"{staging}/{graph}")
+            with session.graph.as_default():
+                saver.export_meta_graph(f"{staging}/{graph}", **options)
         return os.fsencode(prefix)
 
     stand_in = _session_class()()
@@ -99,25 +92,23 @@ def _session_class() -> type:
 @contextlib.contextmanager
 def _staged(folder: str, marker: str, prefix: str, usual: list[str]) -> Iterator[str]:
     """`prefix` is that of the variables. `usual` are the other files that may be written."""
-    staging = journal.staged_name(uris.join(folder, marker))
+    staging, index = journal.staged_name(uris.join(folder, marker)), prefix + INDEX_SUFFIX
     try:
         yield staging
         with tensorflow_errors():
             tree = _listing(staging)
             names = tree.files if tree else _written_without_listing(staging, usual)
             # The index came first, so it is gone if another saver has swept any of the folder.
-            if not (shards := _shards(staging, prefix)):
+            if not (shards := shards_named(index, uris.join(staging, index))):
                 raise AbortedError(RACE, folder)
-            unseen = [] if tree else _shards(folder, prefix)  # `replace` needs a listing for these.
     except BaseException:
         clean_up(staging, lambda: _remove(staging))
         raise
-    contents = {name: Stored(uris.join(staging, name)) for name in [*names, prefix + INDEX_SUFFIX]}
-    contents |= {shard: Stored(uris.join(folder, shard)) for shard in shards}
+    contents = {name: Stored(uris.join(staging, name)) for name in [*names, index]}
+    contents |= {shard: Stored(uris.join(folder, shard)) for shard in sorted(shards)}
     directories = (tree.directories if tree else [""]) if marker in GRAPH_FILES else []
     with tensorflow_errors():
         replace(folder, contents, directories=directories)
-    clean_up(folder, lambda: remove_all(folder, set(unseen).difference(shards)))
 
 
 def _listing(staging: str) -> Tree | None:
@@ -134,16 +125,6 @@ def _written_without_listing(staging: str, usual: list[str]) -> list[str]:
             graphs = decode_meta_graphs(read_whole(file, limits.MESSAGE_BYTES), text=False)
         names += {f"assets/{name}" for graph in graphs for name in graph.assets}
     return names
-
-
-def _shards(folder: str, prefix: str) -> list[str]:
-    """The relative names that the index of `prefix` gives, if one is in `folder`."""
-    if not (file := Probes().get(uris.join(folder, prefix + INDEX_SUFFIX))):
-        return []
-    with file:
-        index = bundle.decode_index(read_whole(file, limits.INDEX_BYTES))
-    used = bundle.used_shards(index.entries)
-    return [bundle.shard_name(prefix, shard, index.num_shards) for shard in sorted(used)]
 
 
 def _remove(staging: str) -> None:

@@ -47,6 +47,7 @@ class Journal:
     withdraw: Sequence[Sequence[str]] = ()  # the old markers, in steps
     move: Sequence[Mapping[str, str]] = ()  # each name's staged file, in steps
     obsolete: Sequence[str] = ()  # removed last
+    only_adds: bool = False  # If a name is taken by then, the switch stops there.
     depth: int = field(default=0, compare=False)  # of a stub: how far above its journal lies
 
     @property

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 
 from tfio.core import uri as uris
 from tfio.core.checksum import Checksum
-from tfio.core.defaults import ABSENT, ignoring
+from tfio.core.defaults import ignoring
 from tfio.core.errors import Code, NotFoundError
 from tfio.core.interface import Entry, RandomAccessFile, Stat
 from tfio.io import files, trees
@@ -123,13 +123,6 @@ class _Filesystem(views.View):
     def open_read(self, path: str) -> RandomAccessFile:
         staged, uri = _candidates(path)
         return _File((staged and Probes().get(staged)) or Reader.open(uri))
-
-    def find_file(self, path: str) -> RandomAccessFile | None:
-        with ignoring(*ABSENT):
-            staged, uri = _candidates(path)
-            reader = (staged and Probes().get(staged)) or Reader.find(uri)
-            return _File(reader) if reader else None
-        return None
 
     def list_dir(self, path: str) -> Iterable[Entry]:
         folder = plain(PREFIX + path[1:])

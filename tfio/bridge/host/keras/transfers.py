@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,12 +12,13 @@ from tfio.core import uri as uris
 from tfio.core.errors import DataLossError, InvalidArgumentError
 from tfio.formats import limits
 from tfio.formats.keras import CONFIG, WEIGHTS
+from tfio.formats.keras.index import decode_index
 from tfio.io import files
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.temporary import private_folder
 from tfio.io.trees import scan
 from tfio.tensors.layouts.pending import view_if_pending
-from tfio.tensors.probes import Probes, is_url, named_beside, read_whole, split_query
+from tfio.tensors.probes import Probes, errors_name, is_url, named_beside, read_whole, split_query
 from tfio.tools.fetch import Snapshot
 from tfio.writing import markers
 from tfio.writing.commit import replace
@@ -77,14 +77,11 @@ def _snapshot(uri: str, name: str, unzipped: bool) -> Snapshot | None:
 
 
 def _with_shards(index: Reader, name: str) -> dict[str, str]:
-    try:
-        with index:
-            homes = json.loads(read_whole(index, limits.SMALL_FILE_BYTES))["weight_map"].values()
-        shards = {shard for home in homes for shard in (home if isinstance(home, list) else [home])}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise DataLossError("is not an index of Keras weights", index.uri) from error
+    with index, errors_name(index.uri):
+        homes = decode_index(read_whole(index, limits.SMALL_FILE_BYTES)).values()
+    shards = {shard for home in homes for shard in home}
     for shard in shards:
-        if not isinstance(shard, str) or not uris.is_plain_name(shard):
+        if not uris.is_plain_name(shard):
             raise DataLossError(f"the shard {shard!r} is not a file beside the index", index.uri)
     # Keras writes and opens a first shard even for a model without weights.
     shards = shards or {name.removesuffix(_INDEX) + "_00000.weights.h5"}
