@@ -13,6 +13,7 @@ SEEDS = {
     "a listing that found nothing looks for an emptied directory": 3678,
     "a save checks its place alongside, after Ctrl-C": 3716,
     "a save finds its first shard taken, after Ctrl-C": 11095,
+    "the right to delete is tried after Ctrl-C, while uploads end": 200623,
     "a source that is read through its journal loses a shard": 2910,
 }
 

@@ -144,11 +144,12 @@ class _Write:
     def in_order(self, names: Collection[str]) -> None:
         """Write each file under its own name, markers last."""
         data, *steps = self._plan.steps(names)
-        self._send(data, {})
-        if steps and len(self._plan.stats) > 1:
-            self._check_sources()
-        for step in steps:
-            self._send(step, {})
+        with self._upload.ending_on_failure():
+            self._upload.send(data, {})
+            if steps and len(self._plan.stats) > 1:
+                self._check_sources()
+            for step in steps:
+                self._upload.send(step, {})
         self._yield_to_shards(names)
 
     def through_journal(self) -> None:
@@ -177,14 +178,6 @@ class _Write:
         if not is_whole:
             raise AbortedError("its files were removed or replaced during the write", plan.target)
 
-    def _send(self, names: Collection[str], staged: Mapping[str, str]) -> None:
-        try:
-            self._upload.send(names, staged)
-        except BaseException:
-            self._upload.stop()
-            self._upload.wait()
-            raise
-
     def _stage(self) -> Error | None:
         """Upload all the files. Meanwhile, find out whether a journal could be finished."""
         plan = self._plan
@@ -200,12 +193,12 @@ class _Write:
 
         # New models in one file are not staged, and so wait for their configuration.
         singles = {m.name for m in plan.models if m.stage is Stage.SINGLE} - plan.staged.keys()
-        with alongside(try_rights) as rights:
+        with self._upload.ending_on_failure(), alongside(try_rights) as rights:
             if any(_TRIAL_TOKEN in name for name in plan.obsolete):  # The last writer was refused.
                 rights.result()
             try:
-                self._send(plan.changed - singles, plan.staged)
-                self._send(plan.changed & singles, {})
+                self._upload.send(plan.changed - singles, plan.staged)
+                self._upload.send(plan.changed & singles, {})
             except Exception:
                 rights.wait(GRACE_SECONDS)
                 raise

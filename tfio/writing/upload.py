@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 
 from tfio.core import uri as uris
@@ -79,11 +79,17 @@ class Upload:
         """End the transfers at their next step."""
         self._stopping = True
 
-    def wait(self) -> None:
-        """Give stopped transfers a moment to abort, or Ctrl-C would leave their uploads open."""
-        give_up_at = clock().monotonic() + GRACE_SECONDS
-        for ended in list(self._under_way):
-            ended.wait(max(0.0, give_up_at - clock().monotonic()))
+    @contextlib.contextmanager
+    def ending_on_failure(self) -> Iterator[None]:
+        """Stop the transfers and give them a moment to abort, or their uploads would stay open."""
+        try:
+            yield
+        except BaseException:
+            self.stop()
+            give_up_at = clock().monotonic() + GRACE_SECONDS
+            for ended in list(self._under_way):
+                ended.wait(max(0.0, give_up_at - clock().monotonic()))
+            raise
 
     def check_sources(self, names: Iterable[str]) -> None:
         """Raise `AbortedError` unless these are still the versions that were planned for."""
