@@ -15,6 +15,7 @@ SEEDS = {
     "a save finds its first shard taken, after Ctrl-C": 11095,
     "the right to delete is tried after Ctrl-C, while uploads end": 200623,
     "a source that is read through its journal loses a shard": 2910,
+    "a folder is removed while a journal in it is committed": 39394,
 }
 
 

@@ -129,6 +129,16 @@ def test_no_clobber_does_not_displace_a_save(scheme, request):
     assert version_at(root) == 3 and not [name for name in tree(root) if "tfio" in name]
 
 
+def test_a_removal_takes_a_models_files_before_any_that_are_staged():
+    """A journal that is committed meanwhile shows the old file where a staged one is missing."""
+    store, removed = Hooked(), []
+    old = files_of("assets", 1)
+    put(old | {f"assets/a.{'0' * 16}.tfio-tmp": b"", f"a.{'0' * 16}.tfio-tmp": b""}, store.root)
+    store.before = lambda operation, path: operation == "delete_file" and removed.append(path)
+    tfio.rmtree(store.root)
+    assert [path.endswith("tmp") for path in removed] == [False] * len(old) + [True] * 2
+
+
 def test_copies_to_a_version_and_to_the_model_within_it():
     def version(number):
         inner = files_of("checkpoint", number)

@@ -27,6 +27,7 @@ from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.io.trees import Tree, is_link, scan
 from tfio.io.write.writer import resolve_target
 from tfio.tensors.layouts import journal, pending
+from tfio.tensors.layouts.base import Stage
 from tfio.writing import lock, markers, state_file, switch
 from tfio.writing.commit import carry_out, copy_files, settled_listing
 from tfio.writing.plan import model_files, plan_replacement
@@ -85,8 +86,10 @@ def rmtree(path: PathArg) -> None:
     """
     root = as_uri(path)
     if resolve(root).mount.has(Capability.LIST) and files.isdir(root) and not is_link(root):
-        _, *marker_stages = markers.stages(_scan_settled(root, to_copy=False).files)
-        found = [name for stage in marker_stages for name in stage]
+        models = markers.models(_scan_settled(root, to_copy=False).files)
+        # Their files go before a racing writer's staged ones, or they would stand in for those.
+        weights = model_files([model for model in models if model.stage is not Stage.VERSION])
+        found = markers.ranks(models).keys() | {n for n in weights if not journal.is_temporary(n)}
         remove_in_order(root, found)
         if found:
             with ignoring(Code.NOT_FOUND):  # An implicit directory goes with its last file.
