@@ -16,6 +16,7 @@ SEEDS = {
     "the right to delete is tried after Ctrl-C, while uploads end": 200623,
     "a source that is read through its journal loses a shard": 2910,
     "a folder is removed while a journal in it is committed": 39394,
+    "a save takes the index that cp -n was about to add": 40702,
 }
 
 

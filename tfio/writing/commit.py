@@ -19,7 +19,9 @@ from tfio.core.errors import (
 )
 from tfio.core.interface import Capability
 from tfio.core.registry import resolve
+from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
+from tfio.io.equality import same_bytes
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.cleanup import clean_up
 from tfio.io.runtime.jobs import as_clean_up
@@ -175,8 +177,16 @@ class _Write:
             finishing.wait(GRACE_SECONDS)  # Until it is finished, only tfio loads the model.
             finishing.cancel()
             raise
-        if not is_whole:
+        if not is_whole or (plan.only_adds and not self._has_own_indexes()):
             raise AbortedError("its files were removed or replaced during the write", plan.target)
+
+    def _has_own_indexes(self) -> bool:
+        """A saver may have taken an index's name, and a third writer ended the journal there."""
+        sources = self._plan.selection.sources
+        indexes = [name for name in self._plan.staged if name.endswith(INDEX_SUFFIX)]
+        with ignoring(Code.NOT_FOUND):
+            return all(run_all(lambda name: same_bytes(sources[name], self._at(name)), indexes))
+        return False
 
     def _stage(self) -> Error | None:
         """Upload all the files. Meanwhile, find out whether a journal could be finished."""
