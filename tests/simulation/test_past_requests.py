@@ -17,6 +17,7 @@ SEEDS = {
     "a source that is read through its journal loses a shard": 2910,
     "a folder is removed while a journal in it is committed": 39394,
     "a save takes the index that cp -n was about to add": 40702,
+    "a retry sees its first attempt, which is then removed": 39803,
 }
 
 

@@ -72,6 +72,7 @@ class _Attempts(Generic[T]):
         self.looks_first = False
         self.is_strict = False  # Whether it must fail rather than replace another write.
         self.in_doubt = False  # Whether an attempt got no answer, and so may have been done.
+        self.found: Object | None = None  # What a look showed in place of the expected version.
 
     def run(self, *, conditional: bool = True) -> T:
         condition = self._expected.version if self._expected else MUST_BE_ABSENT
@@ -155,7 +156,9 @@ class _Attempts(Generic[T]):
             self._require_expected()
 
     def _require_expected(self) -> None:
-        if not same_write(self._store.identify(self._key), self._expected):
+        found = self._store.identify(self._key)
+        if not same_write(found, self._expected):
+            self.found = found
             raise tfio.AbortedError("another writer changed the object")
 
 
@@ -215,7 +218,7 @@ def commit(
         except _LockError as unlocked:
             raise tfio.AbortedError(unlocked.message) from unlocked
         except (tfio.AbortedError, tfio.NotFoundError) as refusal:
-            current = _visible(store, write.key)
+            current = attempts.found or _visible(store, write.key)
             if current and current.write_id == write.id:
                 return current.version
             if not overwriting:

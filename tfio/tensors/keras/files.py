@@ -7,8 +7,9 @@ from typing import NamedTuple, Protocol
 
 from tfio.core.errors import DataLossError, UnimplementedError
 from tfio.core.uri import basename, join
-from tfio.formats import json_text, limits, names
+from tfio.formats import limits, names
 from tfio.formats.keras import CONFIG, WEIGHTS, WEIGHTS_IN_ZIP, container, has_user_block
+from tfio.formats.keras.index import decode_index
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
 from tfio.tensors.archives.filesystem import root_of
@@ -97,7 +98,7 @@ def _member_volume(file: Reader, member: Member) -> Volume:
 
 def _sharded(index: Reader) -> Files:
     text = read_whole(index, limits.JSON_BYTES)
-    weight_map = _decode_index(text)
+    weight_map = decode_index(text)
     shards = sorted({name for listed in weight_map.values() for name in listed})
     limits.check("the number of shards", len(shards), limits.SHARDS)
     uris = [named_beside(index.uri, names.checked_relative("shard", name)) for name in shards]
@@ -109,13 +110,3 @@ def _sharded(index: Reader) -> Files:
     return Files(
         volumes, weight_map={path: [numbers[n] for n in weight_map[path]] for path in weight_map}
     )
-
-
-def _decode_index(text: bytes) -> dict[str, list[str]]:
-    """The files that hold each group. A layer's weights may span several."""
-    found = json_text.decode_object(text).get("weight_map")
-    if isinstance(found, dict):
-        weight_map = {k.strip("/"): v if isinstance(v, list) else [v] for k, v in found.items()}
-        if all(isinstance(name, str) for listed in weight_map.values() for name in listed):
-            return weight_map
-    raise DataLossError("the index has no weight_map of layers to file names")
