@@ -44,18 +44,18 @@ def _body(response: Response) -> Iterator[bytes]:
 
 
 class HttpFile(RandomAccessFile):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, leading: int = _LEADING_BYTES) -> None:
         self._resource = Resource(url)
         self._spool = None
-        with self._resource.get_start(_LEADING_BYTES) as response:
+        with self._resource.get_start(leading) as response:
             self._validators = etag, _ = _validators(response)
             self.version = etag if etag and not etag.startswith("W/") else None
             self.content_encoding = response.headers.get("Content-Encoding")
-            self._checksum = _checksum(response, _LEADING_BYTES)
+            self._checksum = _checksum(response, leading)
             extent = response.content_range()
             if response.status == 206 and extent and extent[0] == 0:
                 self.size = extent[1]
-                self.leading_bytes = response.read(_LEADING_BYTES)
+                self.leading_bytes = response.read(leading)
                 return
             if response.status == 206:
                 raise tfio.DataLossError(f"{response.origin} did not send the range asked for")
@@ -113,8 +113,8 @@ class HttpFilesystem(Filesystem):
             size = extent[1] if extent else sum(map(len, _body(response)))
             return Stat(size, response.modified_ns(), checksum=_checksum(response, 1))
 
-    def open_read(self, path: str) -> RandomAccessFile:
-        return HttpFile(path)
+    def open_read(self, path: str, *, prefetch_bytes: int = 0) -> RandomAccessFile:
+        return HttpFile(path, prefetch_bytes or _LEADING_BYTES)
 
 
 plugin = Plugin(

@@ -83,10 +83,10 @@ def read_scattered(file: _Readable, offset: int, buffers: Sequence[memoryview]) 
     return count
 
 
-def find_file(filesystem: _Opener[File], path: str, *, prefetch: bool = True) -> File | None:
+def find_file(filesystem: _Opener[File], path: str, **hints: Any) -> File | None:
     """`open_read`, or None if there is no file, without finding out why."""
     with ignoring(*ABSENT):
-        file: File = invoke(filesystem, "open_read", path, diagnose=False, prefetch=prefetch)
+        file: File = invoke(filesystem, "open_read", path, diagnose=False, **hints)
         return file
     return None
 

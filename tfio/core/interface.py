@@ -132,6 +132,8 @@ class RandomAccessFile(_Table):
     """The start of the file, if opening it brought that along."""
     is_fetched: bool = False
     """Whether reads come from a copy on this machine, so that `tfio.stats` leaves them out."""
+    alignment: int = 1
+    """The size of the blocks that it fetches whole, if any. tfio then reads in multiples of it."""
     content_encoding: str | None = None
     """The `Content-Encoding` of the bytes that reads give, such as `gzip`."""
 
@@ -268,7 +270,8 @@ class Filesystem(_Table):
         """Open a file for reading.
 
         The hint `diagnose=True` is false where `FileNotFoundError` will do for all that is no file.
-        The hint `prefetch=True` is false where `leading_bytes` would go unused.
+        The hint `prefetch=True` is false where `leading_bytes` would go unused. The hint
+        `prefetch_bytes=0` is how many of them are wanted, where a file is about to be read whole.
         """
         raise UnimplementedError("this scheme can't read files")
 
@@ -330,7 +333,9 @@ class Filesystem(_Table):
     def copy_file(self, source: str, target: str) -> None:
         """Copy a file, replacing any at `target`. The default streams the bytes.
 
-        It may take `condition` and `is_new`, about `target`, as `open_write` does.
+        It may take `condition` and `is_new`, about `target`, as `open_write` does. The option
+        `content_of=None` is a `Stat.version` of `source`: copy just that version's bytes, without
+        its attributes, or raise `AbortedError`. `publish` uploads where a plugin lacks it.
         """
         defaults.copy_file(self, source, target)
 

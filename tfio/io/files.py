@@ -13,9 +13,10 @@ from tfio.core.errors import (
     Code,
     InvalidArgumentError,
     NotDirectoryError,
+    UnimplementedError,
 )
 from tfio.core.interface import Capability, Entry, Stat, implements
-from tfio.core.options import invoke
+from tfio.core.options import MUST_BE_ABSENT, invoke, takes
 from tfio.core.registry import Location, resolve
 from tfio.core.uri import PathArg
 from tfio.io import versions
@@ -226,6 +227,18 @@ def transfer(
             for view in reader.views(0, reader.size):
                 writer.append(view)
                 step(len(view))
+
+
+def copy_content(source: PathArg, version: str, target: PathArg) -> None:
+    """Have the store create `target` with the bytes of that version of `source`.
+
+    Raises `UnimplementedError` if it can't, and `AbortedError` if that version is gone.
+    """
+    here, there = resolve(source), resolve_target(target)
+    if here.mount is not there.mount or not takes(here.filesystem, "copy_file", "content_of"):
+        raise UnimplementedError("the store can't copy this file by itself", here.uri)
+    options = {"condition": MUST_BE_ABSENT, "content_of": version}
+    run_once(here, lambda fs, at: invoke(fs, "copy_file", at, there.path, **options), to=there)
 
 
 def rename_file(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import itertools
 import logging
@@ -104,10 +105,10 @@ class ObjectFilesystem(Filesystem):
         raise FileNotFoundError("no such file or directory")
 
     def open_read(
-        self, path: str, *, diagnose: bool = True, prefetch: bool = True
+        self, path: str, *, diagnose: bool = True, prefetch: bool = True, prefetch_bytes: int = 0
     ) -> RandomAccessFile:
         key = self._key(path)
-        found = key.peek() if prefetch else key.find()
+        found = key.peek(prefetch_bytes) if prefetch else key.find()
         if found and not found.is_folder:
             return ObjectFile(key.store, found)
         if diagnose:
@@ -234,12 +235,18 @@ class ObjectFilesystem(Filesystem):
         return found is not None and found.origin == version and found.crc32c is not None
 
     def copy_file(
-        self, source: str, target: str, *, condition: str | None = None, is_new: bool = False
+        self,
+        source: str,
+        target: str,
+        *,
+        condition: str | None = None,
+        is_new: bool = False,
+        content_of: str | None = None,
     ) -> None:
         if source == target:
             self._key(source).require_file()
         else:
-            _copy(self._key(source), self._key(target), condition, is_new, is_move=False)
+            _copy(self._key(source), self._key(target), condition, is_new, content_of)
 
     def rename_file(self, source: str, target: str, *, condition: str | None = None) -> None:
         origin = self._key(source)
@@ -296,7 +303,13 @@ def _delete_unseen(key: Key) -> None:
 
 
 def _copy(
-    source: Key, target: Key, condition: str | None, is_new: bool, *, is_move: bool
+    source: Key,
+    target: Key,
+    condition: str | None,
+    is_new: bool,
+    content_of: str | None = None,
+    *,
+    is_move: bool = False,
 ) -> Object:
     """Return the version of `source` that was copied."""
 
@@ -312,6 +325,8 @@ def _copy(
             probing.callback(probes.finish)
         found, replaces = run_all(lambda look: look(), [source.require_file, look_at_target])
         assert isinstance(found, Object)
+        if content_of is not None:
+            found = _bare(origin, found, content_of)
         noted = found.origin if is_move else stamp(origin, found)
         write = Write(target.name, replaces, origin=noted, _presumed_new=is_new)
         if is_strict(write) and found.size > FIRST_PART_BYTES:  # It may be copied in parts.
@@ -324,12 +339,21 @@ def _copy(
                 ):
                     store.copy(origin, found, write)
             except tfio.UnimplementedError:
-                if origin.scope != store.scope:
+                if origin.scope != store.scope or content_of:
                     raise  # tfio then streams it, with read-ahead and progress.
             else:
                 return found
             copy_through(origin, found, store, write)  # In `except`, nothing could stop it.
     return found
+
+
+def _bare(store: Store, found: Object, version: str) -> Object:
+    """That version, to be copied as if written anew: not with a tag that expires it, say."""
+    if stamp(store, found) != version:
+        raise tfio.AbortedError("another writer changed it meanwhile")
+    if found.tagged:
+        raise tfio.UnimplementedError("a copy would keep its tags")
+    return dataclasses.replace(found, attributes={})
 
 
 def _batches(keys: Iterator[Listed]) -> Iterator[list[Listed]]:

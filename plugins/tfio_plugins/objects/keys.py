@@ -44,11 +44,13 @@ class Key:
         except tfio.PermissionDeniedError as refusal:
             return self.find_by_listing(refusal)
 
-    def peek(self) -> Object | None:
+    def peek(self, size: int = 0) -> Object | None:
         """Like `find`, for reading: with the first bytes, and a file must be readable."""
         try:
             with needing(self.store, Right.READ):
-                return self.store.peek(self.name) if self.name else None
+                if not self.name:
+                    return None
+                return self.store.peek_at(self.name, size) if size else self.store.peek(self.name)
         except tfio.PermissionDeniedError as refusal:
             if (found := self.find_by_listing(refusal)) and not found.is_folder:
                 raise

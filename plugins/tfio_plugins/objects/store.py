@@ -172,6 +172,10 @@ class Store(ABC):
         """Like `head` with retries, adding the first bytes if they cost no further request."""
         return look_up(self, key)
 
+    def peek_at(self, key: str, size: int) -> Object | None:
+        """Like `peek`, for a caller that wants this many of the first bytes."""
+        return self.peek(key)
+
     def attributes_of(self, source: Object) -> Mapping[str, Any]:
         """Return the attributes for a write that copies or continues `source`."""
         return source.attributes

@@ -117,12 +117,13 @@ class S3Client(RestStore):
         return None
 
     def peek(self, key: str) -> Object | None:
+        return self.peek_at(key, _LEADING_BYTES)
+
+    def peek_at(self, key: str, size: int) -> Object | None:
         def attempt() -> Object:
-            request = Request("GET", key, headers={"Range": f"bytes=0-{_LEADING_BYTES - 1}"})
+            request = Request("GET", key, headers={"Range": f"bytes=0-{size - 1}"})
             with self.send(request) as response:
-                return replace(
-                    _describe(key, response), leading_bytes=response.read(_LEADING_BYTES)
-                )
+                return replace(_describe(key, response), leading_bytes=response.read(size))
 
         try:
             return retry(attempt, self.scope)

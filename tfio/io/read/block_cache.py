@@ -82,7 +82,8 @@ class BlockCache:
         if not self.enabled or len(buffer) > self._max_bytes:
             source.fill(offset, [buffer])
             return len(buffer)
-        wanted = list(range(offset - offset % self._block_size, end, self._block_size))
+        step = source.aligned(self._block_size)
+        wanted = list(range(offset - offset % step, end, step))
         while wanted:
             blocks = self._obtain(source, wanted)
             if blocks is None:
@@ -134,7 +135,7 @@ class BlockCache:
                 count("hits", len(blocks) - blocks.count(None))
                 count("misses", blocks.count(None))
                 for at in (at for at, block in zip(offsets, blocks, strict=True) if not block):
-                    size = min(self._block_size, source.size - at)
+                    size = min(source.aligned(self._block_size), source.size - at)
                     if not self._make_room(size):
                         return None
                     claimed.append(_Block(name, at, memoryview(bytearray(size))))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,13 +21,15 @@ from tfio.core.registry import Location, resolve
 from tfio.core.uri import absolute
 from tfio.io.layers.calls import look_up
 from tfio.io.layers.readable import LARGEST_PRIVATE_READ, OpenFile, close_file
+from tfio.io.read.blocks import AlteredError, Blocks, fill_checked
 from tfio.io.read.disk_cache.cached_file import cached_file
 from tfio.io.read.stored_checksum import offers_checksum, stored_checksum
-from tfio.io.runtime.pool import Task, submit
+from tfio.io.runtime.pool import Task, run_all, submit
 from tfio.io.runtime.stats import count
 
 # Uploaders also put other things there, such as `utf-8` and `aws-chunked`.
 _COMPRESSED = r"\b(gzip|deflate|br|zstd|compress)\b"
+_MAPPED_STEP = 16 << 20
 
 
 class FileVersion:
@@ -38,9 +42,11 @@ class FileVersion:
         self.is_remote = location.mount.has(Capability.REMOTE)
         # Without a version, nothing says that the next open sees the same bytes.
         self.cache_version: Hashable = object() if version is None else (version, size)
+        self.blocks: Blocks | None = None
+        self.alignment = getattr(file, "alignment", 1)
+        self.on_disk = cached_file(location, size, version)
         self._handle = self._handle_for(file) if file is not None else None
         self._checksum: Task[Checksum | None] | None = None
-        self.on_disk = cached_file(location, size, version)
         self.closed = False
 
     @classmethod
@@ -52,7 +58,22 @@ class FileVersion:
         return cls(location, size, file.version, file)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unopened, (absolute(self.location.uri), self.size, self.version)
+        state = self.alignment, self.blocks
+        return _unopened, (absolute(self.location.uri), self.size, self.version), state
+
+    def expect(self, blocks: Blocks) -> None:
+        """Check every read against `blocks`. Call it before the first."""
+        self.blocks, self.alignment = blocks, blocks.block_bytes
+        self.cache_version = self.cache_version, blocks  # Others may have cached unchecked bytes.
+
+    def __setstate__(self, state: tuple[int, Blocks | None]) -> None:
+        self.alignment, blocks = state
+        if blocks:
+            self.expect(blocks)
+
+    def aligned(self, offset: int) -> int:
+        """The next place, from `offset` on, at which it costs least for a read to end."""
+        return offset + -offset % self.alignment
 
     def close(self) -> None:
         self.closed = True
@@ -64,6 +85,8 @@ class FileVersion:
 
     def _handle_for(self, file: RandomAccessFile) -> OpenFile:
         count("bytes_read", len(file.leading_bytes) if self.is_remote else 0)
+        if file.is_fetched:
+            self.on_disk = None
         return OpenFile(self.location, file)
 
     def _open_handle(self) -> OpenFile:
@@ -98,7 +121,9 @@ class FileVersion:
             self._handle = None
 
     def may_have_checksum(self) -> bool:
-        """False if the store is known to keep no checksum of this file."""
+        """False if the store is known to keep no checksum of this file, or none is needed."""
+        if self.blocks:
+            return False
         if (task := self._checksum) and task.done() and not task.failed():
             return task.result() is not None
         return offers_checksum(self._open_handle())
@@ -114,6 +139,32 @@ class FileVersion:
 
     def fill(self, offset: int, buffers: Sequence[memoryview]) -> None:
         """Fill the buffers with consecutive bytes that lie within the file, or raise."""
+        if self.blocks is None:
+            self._fill(offset, buffers)
+            return
+        with self._dropping_if_altered():
+            fill_checked(self.blocks, self.size, offset, buffers, self._fill)
+
+    def check_mapped(self, pages: memoryview) -> None:
+        """What `fill` checks, for a mapping of the whole file."""
+        if blocks := self.blocks:
+            step = self.aligned(_MAPPED_STEP)
+            starts = range(0, self.size, step)
+            with self._dropping_if_altered():
+                run_all(
+                    lambda at: blocks.check(at, [pages[at : at + step]]), starts, os.cpu_count()
+                )
+
+    @contextlib.contextmanager
+    def _dropping_if_altered(self) -> Iterator[None]:
+        try:
+            yield
+        except AlteredError as error:
+            self.drop_cached()
+            error.uri = error.uri or self.location.uri
+            raise
+
+    def _fill(self, offset: int, buffers: Sequence[memoryview]) -> None:
         handle = self._open_handle()
         end = offset + sum(map(len, buffers))
         if end <= len(handle.file.leading_bytes):

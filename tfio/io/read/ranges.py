@@ -18,6 +18,7 @@ from tfio.core.settings import CONCURRENCY
 from tfio.io.layers.bucket import folder_of, limit_for
 from tfio.io.read.file_version import FileVersion
 from tfio.io.read.running_checksum import RunningChecksum
+from tfio.io.runtime.buffers import DISCARDED
 from tfio.io.runtime.context import current_context
 from tfio.io.runtime.pool import run_adaptively, run_all
 
@@ -27,7 +28,6 @@ _LOCAL_REQUEST = 4 << 20
 # Reading across a gap this small costs less than another request.
 _REMOTE_GAP = 128 << 10
 _LOCAL_GAP = 4 << 10
-_DISCARDED = memoryview(bytearray(_REMOTE_GAP))
 
 Checksums = Mapping[FileVersion, RunningChecksum]
 
@@ -58,7 +58,7 @@ class _Request:
         self.source.fill(self.offset, self.buffers)
         if checksum := checksums.get(self.source):
             offset = self.offset
-            for is_gap, group in itertools.groupby(self.buffers, lambda b: b.obj is _DISCARDED.obj):
+            for is_gap, group in itertools.groupby(self.buffers, lambda b: b.obj is DISCARDED.obj):
                 buffers = list(group)
                 if not is_gap:
                     checksum.add(offset, buffers, lent=True)
@@ -181,7 +181,7 @@ def _even_request_size(total: int, concurrency: int) -> int:
 def _plan(source: FileVersion, ranges: list[Range], size: int, gap: int) -> list[_Request]:
     requests: list[_Request] = []
     request = None
-    end = 0  # Of the request so far.
+    end = limit = 0  # Where the request ends so far, and where it must.
     for offset, buffer, done in sorted(ranges, key=itemgetter(0)):
         stop = offset + len(buffer)
         if offset == stop:
@@ -191,11 +191,15 @@ def _plan(source: FileVersion, ranges: list[Range], size: int, gap: int) -> list
         if offset < 0 or stop > source.size:
             message = f"bytes {offset:,} to {stop:,} are outside the file's {source.size:,}"
             raise OutOfRangeError(message, source.location.uri)
-        if request is None or not end <= offset <= end + gap or offset >= request.offset + size:
+        # A block that two requests share would be fetched and checked twice.
+        reach = max(end + gap, source.aligned(end))
+        if request is None or not end <= offset <= reach or offset >= limit:
             requests.append(request := _Request(source, offset))
+            limit = source.aligned(offset + size)
         elif offset > end:
-            request.buffers.append(_DISCARDED[: offset - end])
-        cuts = range(request.offset + size, stop, size)
+            skips = range(end, offset, len(DISCARDED))
+            request.buffers += [DISCARDED[: offset - at] for at in skips]
+        cuts = range(limit, stop, source.aligned(size))
         if cuts and done:
             done = _Countdown(done, len(cuts) + 1)
         for cut in cuts:
@@ -204,6 +208,7 @@ def _plan(source: FileVersion, ranges: list[Range], size: int, gap: int) -> list
                 request.callbacks.append(done)
             offset, buffer = cut, buffer[cut - offset :]
             requests.append(request := _Request(source, offset))
+            limit = source.aligned(offset + size)
         request.buffers.append(buffer)
         if done:
             request.callbacks.append(done)

@@ -150,7 +150,7 @@ class _Window:
         size = 1 << ((reach - read_end) // self._concurrency).bit_length()
         size = max(_SMALLEST_CHUNK, min(size, LARGEST_CHUNK))
         while start < reach:
-            end = min(start + size, goal if exact else self._source.size)
+            end = min(self._source.aligned(start + size), goal if exact else self._source.size)
             data = try_borrow(end - start)
             if data is None:
                 break

@@ -10,10 +10,12 @@ from typing import Any, Self
 from tfio.core.defaults import find_file
 from tfio.core.errors import DataLossError, InvalidArgumentError
 from tfio.core.fork import cached_property
-from tfio.core.registry import resolve
+from tfio.core.interface import RandomAccessFile
+from tfio.core.registry import Location, resolve
 from tfio.core.uri import PathArg
 from tfio.io.layers.calls import look_up
 from tfio.io.read.block_cache import BlockCache, cache_for, forget
+from tfio.io.read.blocks import expectation
 from tfio.io.read.file_version import FileVersion
 from tfio.io.read.mapping import map_file
 from tfio.io.read.ranges import Range, read_ranges
@@ -53,14 +55,24 @@ class Reader:
     @classmethod
     def open(cls, path: PathArg) -> Reader:
         location = resolve(path)
-        return cls(FileVersion.of(location, look_up(location, lambda fs, at: fs.open_read(at))))
+        return cls._of(location, look_up(location, lambda fs, at: fs.open_read(at)))
 
     @classmethod
-    def find(cls, path: PathArg) -> Reader | None:
-        """The file, or None if there is none, for the price of one request."""
+    def find(cls, path: PathArg, *, prefetch: int = 0) -> Reader | None:
+        """The file, or None if there is none, for the price of one request.
+
+        That brings up to `prefetch` bytes along, where the plugin can.
+        """
         location = resolve(path)
-        file = look_up(location, find_file)
-        return None if file is None else cls(FileVersion.of(location, file))
+        file = look_up(location, lambda fs, at: find_file(fs, at, prefetch_bytes=prefetch))
+        return None if file is None else cls._of(location, file)
+
+    @classmethod
+    def _of(cls, location: Location, file: RandomAccessFile) -> Reader:
+        source, expected = FileVersion.of(location, file), expectation.get()
+        if expected and (blocks := expected.blocks_of(location.uri, source.size)):
+            source.expect(blocks)
+        return cls(source)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.source,)
@@ -109,7 +121,9 @@ class Reader:
     @cached_property
     def mapping(self) -> memoryview | None:
         """The file as shared, read-only memory, if there is such. It outlives this reader."""
-        return map_file(self.source)
+        if pages := map_file(self.source):
+            self.source.check_mapped(pages)
+        return pages
 
     def new_checksum(self) -> RunningChecksum | None:
         """A checksum to add the file's bytes to, unless the store is known to keep none."""

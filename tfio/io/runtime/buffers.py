@@ -16,6 +16,7 @@ from tfio.io.runtime.context import current_context
 
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+DISCARDED = memoryview(bytearray(128 << 10))  # Any thread reads unwanted bytes into it.
 
 
 def _padding(storage: bytearray | mmap.mmap, alignment: int) -> int:
