@@ -10,7 +10,10 @@ from tfio.formats import limits
 
 
 @limits.memory_for("its JSON")
-def decode_object(data: bytes | str) -> dict[str, Any]:
+def decode_object(data: bytes | str, *, most_values: int | None = None) -> dict[str, Any]:
+    """`most_values` bounds the time and memory that bytes of hostile JSON can take."""
+    if most_values and isinstance(data, bytes):
+        limits.check("the number of values", sum(map(data.count, b",[{")), most_values)
     try:
         found = json.loads(data)
     except (ValueError, RecursionError) as error:
