@@ -46,9 +46,12 @@ if TYPE_CHECKING:
     from tfio.tools.diff.models import diff
     from tfio.tools.diff.report import Comparison, Difference
     from tfio.tools.inspect import Inspection, inspect
-    from tfio.tools.verify import Problem, Verification, verify
+    from tfio.tools.verify import Problem, Verification
     from tfio.versions.local_copy import local_copy
     from tfio.versions.publish import publish
+    from tfio.versions.signing.sign import sign
+    from tfio.versions.signing.view import verified
+    from tfio.versions.verify import verify
     from tfio.writing.save import save_checkpoint
     from tfio.writing.save_safetensors import save_safetensors
     from tfio.writing.trees import copytree, rename, rmtree
@@ -78,7 +81,9 @@ else:
         "save_safetensors": "tfio.writing.save_safetensors",
         "publish": "tfio.versions.publish",
         "local_copy": "tfio.versions.local_copy",
-        "verify": "tfio.tools.verify",
+        "sign": "tfio.versions.signing.sign",
+        "verified": "tfio.versions.signing.view",
+        "verify": "tfio.versions.verify",
         "Verification": "tfio.tools.verify",
         "Problem": "tfio.tools.verify",
         "convert": "tfio.tools.convert",
@@ -162,9 +167,11 @@ __all__ = [
     "save_safetensors",
     "scandir",
     "schemes",
+    "sign",
     "stat",
     "stats",
     "unregister",
+    "verified",
     "verify",
     "walk",
 ]

@@ -12,13 +12,13 @@ import tfio
 from tests.loaders.hooked import Hooked
 from tests.support import corpus
 from tests.support.files import read, write
+from tfio import verify
 from tfio.formats import bundle, table
 from tfio.formats.checksum import crc32c
 from tfio.plugin import Clock, Context
 from tfio.tensors.locate import locate
 from tfio.tools.contents import open_contents
 from tfio.tools.diff.models import diff
-from tfio.tools.verify import verify
 from tfio_plugins.memory import MemoryFile
 
 

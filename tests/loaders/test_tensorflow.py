@@ -11,9 +11,9 @@ from tests.formats.matrix import quick_on
 from tests.loaders import samples
 from tests.loaders.samples import assert_same, exact, sample
 from tests.support import forks
+from tfio import verify
 from tfio.formats import object_graph
 from tfio.tensors.locate import locate
-from tfio.tools.verify import verify
 
 AWKWARD = {
     "fortran": numpy.asfortranarray(sample("float32")),

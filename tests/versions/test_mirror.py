@@ -18,7 +18,7 @@ from tests.support.files import read, tree, write
 from tests.support.proxy import Reply, s3_error
 from tests.tools.models import make_model, make_safetensors
 from tests.versions.support import SHARD, Watcher, flip, leftovers, served, without_graph
-from tfio.versions.mirror.snapshot import RECORD
+from tfio.tensors.published import MIRROR_RECORD as RECORD
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from tests.support import forks
 from tests.support.files import read, tree, write
 from tests.tools import models
 from tests.versions.support import direct_writer, once_before
+from tfio.io import files
 from tfio.versions import numbers
 
 
@@ -40,8 +41,8 @@ quick_on_local_only = pytest.mark.parametrize(
 
 
 def complete(base):
-    found = numbers.list_versions(base) if tfio.exists(base) else []
-    return [version.name for version in found if numbers.is_complete(base, version)]
+    found = numbers.versions_in(files.entries(base)) if tfio.exists(base) else []
+    return [version.name for version in found if numbers.has_marker(f"{base}/{version.name}")]
 
 
 def flip(path, offset=0):
@@ -90,7 +91,7 @@ def test_mistaken_arguments(local_root, model, tmp_path):
     assert "above the versions" in fails("publish", model, tfio.publish(model, local_root))
     assert "empty" in fails("publish", model, "")
     fails("publish", model, f"{local_root}/1/saved_model.pb")
-    write(f"{local_root}/{numbers.LARGEST}/x", b"")
+    write(f"{local_root}/{2**63 - 1}/x", b"")
     assert "64 bits" in fails("publish", model, local_root)
 
 

@@ -1,6 +1,10 @@
-"""The type of every argument that is a path."""
+"""Arguments and options that several commands take."""
 
 from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -17,3 +21,32 @@ class _Uri(click.ParamType):  # type: ignore[type-arg]
 
 URI = _Uri()
 STREAM = "-"  # standard input or output. A file of that name is `./-`.
+
+public_key_option = click.option(
+    "--public-key",
+    multiple=True,
+    metavar="PEM",
+    help="Require a signature by this key. Repeat it to accept any of several.",
+)
+
+
+def key_option(*, required: bool) -> Callable[[Any], Any]:
+    return click.option(
+        "--key",
+        required=required,
+        metavar="PEM",
+        help="Sign with this ECDSA private key. If it is encrypted, the password is taken from"
+        " TFIO_KEY_PASSWORD, or asked for on a terminal.",
+    )
+
+
+def password_for(key: str | None) -> str | None:
+    """Ask for a key's password if it needs one, and somebody is there to answer."""
+    from tfio.versions.signing.keys import PasswordNeededError, PrivateKey
+
+    try:
+        if key is not None and sys.stdin.isatty():
+            PrivateKey(key)
+    except PasswordNeededError:
+        return str(click.prompt("Password of the key", hide_input=True, err=True))
+    return None

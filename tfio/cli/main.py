@@ -19,7 +19,7 @@ from tfio.core.errors import as_error
 FAILED = 2  # Status 1 is kept for a negative result: "differs" or "damaged".
 _COMMANDS = (
     *("inspect", "ls", "cat", "cp", "publish", "rm", "verify", "diff", "convert"),
-    *("plugins", "new-plugin", "conformance", "run", "config", "cache", "mirror"),
+    *("plugins", "new-plugin", "conformance", "run", "config", "cache", "mirror", "sign"),
 )
 _log = logging.getLogger("tfio")
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tfio.cli import output
-from tfio.cli.arguments import URI
+from tfio.cli.arguments import URI, public_key_option
 from tfio.cli.progress import progress
 from tfio.core.settings import parse_seconds
 from tfio.io.runtime.pool import Task
@@ -109,8 +109,16 @@ def _watch(mirror: Mirror, seconds: float, as_json: bool) -> None:
 @click.option(
     "--watch", type=parse_seconds, metavar="SECONDS", help="Poll at this interval until SIGTERM."
 )
+@public_key_option
 @output.json_option
-def command(base: str, folder: str, keep: int, watch: float | None, as_json: bool) -> None:
+def command(
+    base: str,
+    folder: str,
+    keep: int,
+    watch: float | None,
+    public_key: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Keep the newest complete versions of a model in a local folder, for a server.
 
     BASE holds numbered versions, as `tfio publish` writes them. Each is downloaded, verified and
@@ -127,7 +135,7 @@ def command(base: str, folder: str, keep: int, watch: float | None, as_json: boo
     with _exit_on_sigterm(0 if watch else 128 + signal.SIGTERM):
         from tfio.versions.mirror import Mirror
 
-        mirror = Mirror(base, folder, keep)
+        mirror = Mirror(base, folder, keep, public_key=public_key or None)
         if watch:
             _watch(mirror, watch, as_json)
         report = _poll(mirror)

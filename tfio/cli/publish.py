@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from tfio.cli import output
-from tfio.cli.arguments import URI
+from tfio.cli.arguments import URI, key_option, password_for
 from tfio.cli.progress import progress
 from tfio.core.uri import basename, hide_secrets
 
@@ -13,8 +13,10 @@ from tfio.core.uri import basename, hide_secrets
 @click.command("publish")
 @click.argument("source", type=URI)
 @click.argument("base", type=URI)
+@click.option("--note", metavar="TEXT", help="Keep this text in the version's manifest.")
+@key_option(required=False)
 @output.json_option
-def command(source: str, base: str, as_json: bool) -> None:
+def command(source: str, base: str, note: str | None, key: str | None, as_json: bool) -> None:
     """Verify a model, and store it as the next numbered version.
 
     The version is a new folder in BASE, whose URI is printed. Nothing is overwritten, and a
@@ -22,8 +24,9 @@ def command(source: str, base: str, as_json: bool) -> None:
     """
     from tfio.versions.publish import publish
 
+    password = password_for(key)
     with progress("publishing") as bar:
-        uri = hide_secrets(publish(source, base, progress=bar))
+        uri = hide_secrets(publish(source, base, note, key=key, password=password, progress=bar))
     if as_json:
         output.print_json({"uri": uri, "version": int(basename(uri))})
     else:

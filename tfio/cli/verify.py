@@ -7,14 +7,15 @@ import dataclasses
 import click
 
 from tfio.cli import output
-from tfio.cli.arguments import URI
+from tfio.cli.arguments import URI, public_key_option
 from tfio.cli.progress import progress
 
 
 @click.command("verify")
 @click.argument("uris", metavar="URI...", type=URI, nargs=-1, required=True)
+@public_key_option
 @output.json_option
-def command(uris: tuple[str, ...], as_json: bool) -> None:
+def command(uris: tuple[str, ...], public_key: tuple[str, ...], as_json: bool) -> None:
     """Check a model, checkpoint or set of record files for damage.
 
     The exit status is 1 if there is any, and 2 if the check could not be made, as for a
@@ -25,10 +26,10 @@ def command(uris: tuple[str, ...], as_json: bool) -> None:
     since the next record can't be found. So do 100,000 bad records in a compressed file.
     """
     from tfio.tools.contents import RECORDS
-    from tfio.tools.verify import verify
+    from tfio.versions.verify import verify
 
     with progress("verifying") as bar:
-        report = verify(uris, progress=bar)
+        report = verify(uris, public_key or None, progress=bar)
     if as_json:
         facts = dataclasses.asdict(report)
         renamed = {"damage" if key == "problems" else key: value for key, value in facts.items()}

@@ -22,6 +22,7 @@ from tfio.tensors.archives.archive import Archive
 from tfio.tensors.layouts.base import Match
 from tfio.tensors.locate import locate
 from tfio.tensors.probes import errors_name
+from tfio.tensors.published import checking
 from tfio.tensors.source import TensorSource
 
 if TYPE_CHECKING:
@@ -187,7 +188,8 @@ def open_checkpoint(uri: PathArg, *, verify: bool = True) -> Checkpoint:
         with tfio.open_checkpoint("s3://bucket/run") as checkpoint:
             shapes = {name: info.shape for name, info in checkpoint.tensors.items()}
     """
-    return Checkpoint(locate(uri).open(), verify)
+    with checking(uri, enabled=verify):
+        return Checkpoint(locate(uri).open(), verify)
 
 
 def load_checkpoint(
@@ -201,8 +203,8 @@ def load_checkpoint(
 
     `uri` is a checkpoint's prefix, any of its files, its folder, a SavedModel, or a file in
     another format that tfio reads. Strings become object arrays of bytes. Entries that can't be
-    arrays, such as a saved iterator, are left out. `verify=False` skips the tensors' checksums.
-    `progress(done, total)` is called with counts of bytes.
+    arrays, such as a saved iterator, are left out. `verify=False` skips the tensors' checksums,
+    and a published version's manifest. `progress(done, total)` is called with counts of bytes.
 
     With `mmap=True` the arrays are read-only and may be unaligned. They are views of a local file
     or of the disk cache, so processes share one copy; without either, they are private copies.
@@ -214,12 +216,15 @@ def load_checkpoint(
 
         arrays = tfio.load_checkpoint("s3://bucket/run/ckpt-1")
     """
-    match = locate(uri, for_loading=True)
-    if verify and _checksum_archive(match):
-        match = locate(uri, for_loading=True)  # Its files were opened with no checksums.
-    if progress is None and not mmap and (loaded := match.layout.load(match, verify)) is not None:
-        return loaded
-    with Checkpoint(source := match.open(), verify) as checkpoint:
+    with checking(uri, enabled=verify):
+        match = locate(uri, for_loading=True)
+        if verify and _checksum_archive(match):
+            match = locate(uri, for_loading=True)  # Its files were opened with no checksums.
+        is_plain = progress is None and not mmap
+        if is_plain and (loaded := match.layout.load(match, verify)) is not None:
+            return loaded
+        source = match.open()
+    with Checkpoint(source, verify) as checkpoint:
         source.mapped = mmap
         arrays = (
             checkpoint.read_many()

@@ -10,6 +10,7 @@ from tfio.core.registry import as_uri
 from tfio.core.uri import PathArg, join, may_be_file
 from tfio.formats import v1
 from tfio.formats.errors import UnknownFormatError
+from tfio.io.read.blocks import AlteredError
 from tfio.io.read.reader import Reader
 from tfio.tensors.archives.members import kind_of
 from tfio.tensors.foreign import unrecognised
@@ -95,7 +96,7 @@ def _through_journal(find: Find, search: Search) -> Match:
                 return match
         except _BeingReplaced:
             view = pending.view_of(uri)
-        except (NotFoundError, PermissionDeniedError, InvalidArgumentError):
+        except (NotFoundError, PermissionDeniedError, InvalidArgumentError, AlteredError):
             view = pending.view_if_pending(uri, probes)
             if not view and not (searches_left and probes.have_changed()):
                 raise

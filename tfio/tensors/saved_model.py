@@ -15,6 +15,7 @@ from tfio.formats.saved_model import (
     MetaGraph,
     Signature,
 )
+from tfio.io.read.blocks import Expectation, expecting
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import alongside
 from tfio.tensors.archives.members import kind_of
@@ -36,6 +37,7 @@ from tfio.tensors.layouts.saved_model import (
 from tfio.tensors.locate import find_anywhere
 from tfio.tensors.pins import Pin, confirming, unless_replaced
 from tfio.tensors.probes import named_in, split_query
+from tfio.tensors.published import checked_uri, checking
 from tfio.tensors.source import TensorSource
 
 
@@ -47,7 +49,8 @@ class SavedModel:
         uri: The model's folder.
         tags: The tags of this meta graph.
         signatures: The functions that it exports, by name.
-        assets: Each asset's file name, and its URI.
+        assets: Each asset's file name, and its URI. For a published version in a remote store,
+            that is a `verified://` URI, whose reads are checked against the manifest.
         variables: Its open checkpoint, or None if the model has no variables.
         tensorflow_version: The version that saved it.
     """
@@ -59,6 +62,7 @@ class SavedModel:
     variables: Checkpoint | None = field(repr=False)
     tensorflow_version: str
     _graph: Pin | None = field(default=None, repr=False, compare=False)
+    _expected: Expectation | None = field(default=None, repr=False, compare=False)
     _keeps_archive_open: Reader | None = field(default=None, repr=False, compare=False)
 
     def __repr__(self) -> str:
@@ -75,7 +79,7 @@ class SavedModel:
         """
         if self._graph is None:
             return read_fingerprint(self.uri)
-        with unless_replaced([self._graph]):
+        with unless_replaced([self._graph]), expecting(self._expected):
             file = Reader.find(join(parent(self._graph.uri), FINGERPRINT))
             with confirming([self._graph]):
                 return fingerprint_in(file)
@@ -88,7 +92,7 @@ def load_saved_model(
 
     `uri` is the model's folder, its `saved_model.pb`, or a tar or zip that holds it. `tags` selects
     the meta graph with exactly those tags, and may be left out if there is one. `verify=False`
-    skips the tensors' checksums.
+    skips the tensors' checksums, and a published version's manifest.
 
     Raises `NotFoundError` if the model, those tags or a file of its variables is missing,
     `InvalidArgumentError` if it has several meta graphs and no `tags` are given, `DataLossError`
@@ -97,20 +101,24 @@ def load_saved_model(
         model = tfio.load_saved_model("s3://bucket/model")
         weights = model.variables.read_many()
     """
-    location = find_anywhere(Search(as_uri(uri), for_loading=True), _find, graphs_only=True)
-    folder, pins = location.uri, pin_model(location)
-    open_whole = functools.partial(_whole_variables, location)
-    with unless_replaced(pins), confirming(pins), alongside(open_whole) as variables:
-        graph = _select(read_meta_graphs(location), tags, folder)
-        source = variables.result() or open_variables(location, [graph])
+    with checking(uri, enabled=verify) as manifests:
+        location = find_anywhere(Search(as_uri(uri), for_loading=True), _find, graphs_only=True)
+        folder, pins = location.uri, pin_model(location)
+        open_whole = functools.partial(_whole_variables, location)
+        with unless_replaced(pins), confirming(pins), alongside(open_whole) as variables:
+            graph = _select(read_meta_graphs(location), tags, folder)
+            source = variables.result() or open_variables(location, [graph])
+        assets = {name: named_in(join(folder, "assets"), name) for name in graph.assets}
+        assets = {name: checked_uri(asset, manifests) for name, asset in assets.items()}
     return SavedModel(
         uri=folder,
         tags=graph.tags,
         signatures=graph.signatures,
-        assets={name: named_in(join(folder, "assets"), name) for name in graph.assets},
+        assets=assets,
         variables=Checkpoint(source, verify) if source else None,
         tensorflow_version=graph.tensorflow_version,
         _graph=pins[0],
+        _expected=manifests,
         _keeps_archive_open=model_file(location) if location.probes.archive else None,
     )
 

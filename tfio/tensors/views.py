@@ -5,11 +5,18 @@ Layouts read a view like any store. Its scheme is registered when a process firs
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import hashlib
+import os
+from collections.abc import Callable, Sequence
 from typing import Any, Self
+from urllib.parse import quote, unquote
 
+from tfio.core import uri as uris
+from tfio.core.checksum import Checksum
 from tfio.core.interface import Capability, Filesystem, Plugin, RandomAccessFile, Scheme
 from tfio.core.registry import REGISTRY
+from tfio.io.read.reader import Reader
+from tfio.tensors.probes import is_url
 
 _CAPABILITIES = (Capability.LIST, Capability.REMOTE, Capability.PROCESS_LOCAL)
 
@@ -19,6 +26,57 @@ class View(Filesystem):
     # It reads through tfio, whose layers already surround the store beneath.
     retries_itself = True
     cooperative = True
+
+
+class PassedOn(RandomAccessFile):
+    """A view's file that is another file, whole."""
+
+    is_fetched = True  # What the store serves is counted and cached for the file beneath.
+
+    def __init__(self, reader: Reader, version: str | None) -> None:
+        self._reader, self.size, self.version = reader, reader.size, version
+        self.content_encoding = reader.source.content_encoding
+        self.alignment = reader.source.alignment
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        return self.read_scattered(offset, [buffer])
+
+    def read_scattered(self, offset: int, buffers: Sequence[memoryview]) -> int:
+        self._reader.source.fill(offset, buffers)
+        return sum(map(len, buffers))
+
+    def checksum(self) -> Checksum | None:
+        source = self._reader.source
+        return source.stored_checksum() if source.may_have_checksum() else None
+
+    def drop_cached(self) -> None:
+        self._reader.drop_cached()
+
+
+def spelled(view: str, uri: str) -> str:
+    """`VIEW://SCHEME:HOST/PATH`, for `SCHEME://HOST/PATH`."""
+    scheme, host, path = uris.split(uris.absolute(uri))
+    return f"{view}://{scheme or 'file'}:{host}{unquote(path) if is_url(uri) else path}"
+
+
+def beneath(uri: str) -> str:
+    """The reverse of `spelled`."""
+    _, store, path = uris.split(uri)
+    root = store.replace(":", "://", 1)
+    return path if root == "file://" else root + (quote(path) if is_url(root) else path)
+
+
+def anchored(uri: str) -> str:
+    """A spelling that means the same in a view, where `..` is only text, and in any process."""
+    scheme, _, path = uris.split(uri)
+    if scheme not in ("", "file"):
+        return uri
+    return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
+
+
+def digest_of(document: bytes) -> str:
+    """How a URI names the manifest or the statement that it goes by."""
+    return hashlib.sha256(document).hexdigest()
 
 
 def register(name: str, view: type[View], file: type[RandomAccessFile]) -> None:

@@ -19,6 +19,7 @@ from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.tensors.checkpoint import Checkpoint
 from tfio.tensors.layouts import pending
 from tfio.tensors.locate import locate
+from tfio.tensors.published import checking
 from tfio.tools import filters, targets
 from tfio.tools.frozen import FrozenMapping
 from tfio.writing import markers
@@ -78,8 +79,9 @@ def convert(
     spelled = as_uri(target)
     target = as_file(spelled)
     form = targets.target_for(target)
-    location = locate(source)
-    opened = location.open()
+    with checking(source):
+        location = locate(source)
+        opened = location.open()
     with Checkpoint(opened) as checkpoint:
         # A safetensors file takes the place of the index of that name, and of its shards.
         indexes = [name for model in markers.models([target]) for name in model.supersedes]

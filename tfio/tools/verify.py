@@ -20,7 +20,7 @@ from tfio.io.read.stored_checksum import stated_checksum
 from tfio.io.runtime import one_pass
 from tfio.io.runtime.buffers import transfer_budget
 from tfio.io.runtime.pool import run_all
-from tfio.io.runtime.progress import Progress, ProgressCallback
+from tfio.io.runtime.progress import Progress
 from tfio.records import sets
 from tfio.records.reading import open_in_order, records_of
 from tfio.tensors.archives.archive import Archive
@@ -92,26 +92,10 @@ class Verification:
         return self.ok
 
 
-def verify(uri: sets.Paths, *, progress: ProgressCallback | None = None) -> Verification:
-    """Read all of a model, checkpoint or set of record files, and report all the damage.
-
-    In a model's folder, every other model and record file is checked too. Of a training folder,
-    only the latest checkpoint is. Record files are named as for `read_records`, and a missing
-    shard is a problem.
-
-    The report has `ok` and `problems`, and is true if it is ok. `progress(done, total)` is called
-    with counts of bytes.
-
-    Whatever prevents an answer is raised: `NotFoundError` if nothing is there, a refusal, an
-    outage, `DataLossError` for an empty file or a format that tfio does not read, and
-    `AbortedError` for a model that is replaced meanwhile.
-
-        assert tfio.verify("s3://bucket/model").ok
-    """
-    counter = Progress(progress)
-    uris = sets.as_uris(uri)
+def verify_formats(uris: list[str], counter: Progress) -> Verification:
+    """The part of `tfio.verify` that goes by the formats' and the store's own checksums."""
     check, found = _Verifier(sets.label(uris), counter), None
-    with counter, one_pass.reading(), check.noting():
+    with one_pass.reading(), check.noting():
         found = identify(uris)
         if isinstance(found, sets.RecordSet):
             check.records(found)

@@ -17,18 +17,23 @@ from tfio.core.errors import (
     as_error,
 )
 from tfio.core.registry import as_uri, resolve
+from tfio.formats import manifest
 from tfio.formats.errors import UnsupportedFileError
 from tfio.io import files
+from tfio.io.read.blocks import expecting
 from tfio.io.read.reader import Reader
+from tfio.io.runtime.progress import SILENT
 from tfio.io.runtime.temporary import private_folder
 from tfio.tensors.layouts import journal, pending
 from tfio.tensors.layouts.base import NoCheckpointError
 from tfio.tensors.locate import locate
 from tfio.tensors.probes import split_query
+from tfio.tensors.published import Manifests, Published, checking
 from tfio.tools.fetch import Snapshot, archive_kind, fetch
-from tfio.tools.verify import verify
-from tfio.versions.new_version import CLAIMS
+from tfio.tools.verify import verify_formats
+from tfio.versions import numbers
 from tfio.versions.numbers import COMPLETE, marker_among, number_of
+from tfio.versions.verify import check_copy, check_in_place
 
 _NO_MODEL = (NoCheckpointError, UnsupportedFileError, InvalidArgumentError, UnimplementedError)
 
@@ -38,8 +43,9 @@ def local_copy(uri: uris.PathArg) -> Iterator[str]:
     """Yield a local path to a file or folder, which is valid until the `with` block ends.
 
     A tar, a gzipped tar or a `.zip` is unpacked, and gives its folder. Files are checked against
-    the store's checksums, and a model against its own. The copy is made in `TMPDIR`, from the
-    disk cache if that is on. A local file or folder is checked, and not copied.
+    the store's checksums, a model against its own, and a published version against its manifest.
+    The copy is made in `TMPDIR`, from the disk cache if that is on. A local file or folder is
+    checked, and not copied.
 
     Raises `NotFoundError` if nothing is there, `DataLossError` for damage, `AbortedError` if it is
     replaced while it is being copied, and `FailedPreconditionError` for an unfinished version.
@@ -51,19 +57,21 @@ def local_copy(uri: uris.PathArg) -> Iterator[str]:
         raise InvalidArgumentError("the path is empty")
     with contextlib.ExitStack() as stack:
         try:
-            path = _obtain(source, stack)
+            with checking(source) as manifests:
+                path = _obtain(source, stack, manifests)
         except OSError as error:
             raise as_error(error, source)  # noqa: B904
         yield path
 
 
-def _obtain(source: str, stack: contextlib.ExitStack) -> str:
+def _obtain(source: str, stack: contextlib.ExitStack, manifests: Manifests | None) -> str:
     origin, file = _open(source)
+    version = manifests.found if manifests and origin == source else None
     location, is_packed = resolve(origin), bool(file and archive_kind(file))
     if location.mount.scheme.name == "file" and not is_packed:
         path = os.path.abspath(location.path)
         if file or not _has_pending_replacement(path):
-            _check(path, source)
+            _check(path, source, version, is_fetched=False)
             return path
     name = uris.basename(split_query(source)[0].rstrip("/"))
     target = Path(
@@ -73,7 +81,7 @@ def _obtain(source: str, stack: contextlib.ExitStack) -> str:
     def result() -> str:
         return str(_innermost(target) if is_packed else target)
 
-    checks = [lambda: _check(result(), source)]
+    checks = [lambda: _check(result(), source, None if is_packed else version, is_fetched=True)]
     if file:
         fetch(Snapshot.of_file(file, target.name), target.parent, checks=checks, unpack=is_packed)
     else:
@@ -112,15 +120,28 @@ def _require_complete(source: str, copy: str) -> None:
     number = number_of(uris.basename(folder))
     if number is None or marker_among(os.listdir(copy)):
         return
-    if files.stat_if_visible(uris.join(uris.parent(folder), CLAIMS, str(number))):
+    if files.stat_if_visible(numbers.claim_of(uris.parent(folder), number)):
         problem = f"this version is being published or removed: it has no {COMPLETE}"
         raise FailedPreconditionError(problem, source)
 
 
-def _check(path: str, source: str) -> None:
-    """Verify a model. Anything else, such as one shard of a model, has nothing to verify."""
-    if not (is_file := os.path.isfile(path)):
+def _check(path: str, source: str, version: Published | None, *, is_fetched: bool) -> None:
+    if os.path.isdir(path):
         _require_complete(source, path)
+    with expecting(None):
+        if version is None:
+            if not os.path.exists(os.path.join(path, manifest.NAME)):
+                numbers.refuse_lost_manifest(uris.as_folder(source))
+            _check_formats(path, source)
+        elif is_fetched:
+            check_copy(version, source, path)
+        else:
+            check_in_place(version, source)
+
+
+def _check_formats(path: str, source: str) -> None:
+    """Verify a model. Anything else, such as one shard of a model, has nothing to verify."""
+    is_file = os.path.isfile(path)
     # One file of a model, such as an index, is copied without the others that it names.
     expected = (*_NO_MODEL, NotFoundError) if is_file else _NO_MODEL
     with contextlib.suppress(*expected):
@@ -131,5 +152,5 @@ def _check(path: str, source: str) -> None:
             with contextlib.closing(found.open()) as tensors:
                 if tensors.data_files() != [path]:
                     return
-        if problems := verify(path).problems:
+        if problems := verify_formats([path], SILENT).problems:
             raise DataLossError(str(problems[0]).replace(f"{path}/", ""), source)

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfio.core import uri as uris
@@ -27,18 +27,29 @@ from tfio.io import files
 from tfio.io.layers.calls import run_once
 from tfio.io.runtime.cleanup import clean_up
 from tfio.io.runtime.context import clock
+from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress
 from tfio.io.runtime.temporary import private_folder
 from tfio.io.trees import scan
 from tfio.io.write.writer import Writer
+from tfio.tensors.published import LARGEST_NUMBER
 from tfio.versions import numbers
+from tfio.versions.numbers import CLAIMS
 from tfio.writing import claims
 from tfio.writing.commit import create
 from tfio.writing.removal import remove_in_order
 from tfio.writing.replacement import prepare_folder
-from tfio.writing.swap import swap, sync_tree
+from tfio.writing.swap import swap, sync, sync_tree
 
-CLAIMS = ".tfio-claims"
+Seal = Callable[[str], Mapping[str, bytes]]
+"""Gives the files that depend on the version's name: its manifest, and any signature."""
+# Sending a smaller file takes fewer requests than copying it.
+_SMALLEST_COPY = 1 << 20
+# The source has changed or gone, or the store won't copy it.
+_NO_COPY = (
+    *(Code.ABORTED, Code.NOT_FOUND, Code.PERMISSION_DENIED, Code.UNIMPLEMENTED),
+    *(Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION),
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,8 @@ class Staged:
 
     path: Path
     is_in_base: bool
+    # By name: the file that each was read from, and its version then.
+    origins: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 @contextlib.contextmanager
@@ -67,20 +80,28 @@ def staging_folder(base: str) -> Iterator[Staged]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def add_version(staged: Staged, base: str, progress: Progress) -> str:
+def add_version(staged: Staged, base: str, seal: Seal, progress: Progress) -> str:
     """Make the contents of a `staging_folder` the next version of `base`, and return its URI."""
     if staged.is_in_base:
         sync_tree(staged.path)
     elif _renames_folders(base):
-        return _upload_and_rename(staged.path, base, progress)
+        return _upload_and_rename(staged, base, seal, progress)
     name = _claim_number(base)
     version = uris.join(base, name)
+    written = _write_seal(staged, seal(name))
     if staged.is_in_base:
+        run_all(sync, [*written, staged.path])
         with ignoring(Code.UNIMPLEMENTED):
             swap(staged.path, staged.path.with_name(name))
             return version
-    _upload(staged.path, version, progress)
+    _upload(staged, version, progress)
     return version
+
+
+def _write_seal(staged: Staged, contents: Mapping[str, bytes]) -> list[Path]:
+    for name, data in contents.items():
+        (staged.path / name).write_bytes(data)
+    return [staged.path / name for name in contents]
 
 
 def _hidden_name() -> str:
@@ -95,7 +116,7 @@ def _renames_folders(base: str) -> bool:
     return is_atomic and not is_flat and implements(location.filesystem, "rename_dir")
 
 
-def _upload_and_rename(staged: Path, base: str, progress: Progress) -> str:
+def _upload_and_rename(staged: Staged, base: str, seal: Seal, progress: Progress) -> str:
     """TensorFlow Serving loads a numbered folder as soon as it exists, also from HDFS."""
     hidden = uris.join(base, _hidden_name())
 
@@ -105,7 +126,8 @@ def _upload_and_rename(staged: Path, base: str, progress: Progress) -> str:
 
     try:
         _upload(staged, hidden, progress)
-        version = uris.join(base, _claim_number(base))
+        version = uris.join(base, name := _claim_number(base))
+        create(hidden, {path.name: str(path) for path in _write_seal(staged, seal(name))})
         target = resolve(version)
         with ignoring(Code.UNIMPLEMENTED):
             run_once(resolve(hidden), lambda fs, at: fs.rename_dir(at, target.path), to=target)
@@ -121,10 +143,9 @@ def _refuse_within_version(base: str) -> None:
     folder = uris.as_folder(uris.absolute(base))
     while name := uris.basename(folder):
         above = uris.parent(folder)
-        if (number := numbers.number_of(name)) is not None:
+        if numbers.number_of(name) is not None:
             with ignoring(Code.PERMISSION_DENIED):  # Rights may end at the base.
-                is_complete = numbers.is_complete(above, numbers.Version(number, name))
-                if is_complete or files.exists(uris.join(above, CLAIMS)):
+                if numbers.has_marker(folder) or files.exists(uris.join(above, CLAIMS)):
                     problem = f"{folder} is a version; name the folder above the versions"
                     raise FailedPreconditionError(problem, base)
         folder = above
@@ -152,10 +173,9 @@ def _claim_number(base: str) -> str:
     existing = numbers.versions_in(children)
     width = len(existing[-1].name) if existing and existing[-1].name.startswith("0") else 0
     number = highest + 1
-    while number <= numbers.LARGEST:
+    while number <= LARGEST_NUMBER:
         name = str(number).zfill(width)
-        # A claim is never padded, so that publishers who disagree on the width still collide.
-        claim = uris.join(folder, str(number))
+        claim = numbers.claim_of(base, number)
         step = _numbers_to_pass(claim) if _create(claim) else 1
         if not step and not files.exists(uris.join(base, name)):
             return name
@@ -174,18 +194,23 @@ def _numbers_to_pass(claim: str) -> int:
 
 def _create(claim: str) -> bool:
     with contextlib.suppress(AlreadyExistsError):
-        Writer(claim, "x").close()
+        with Writer(claim, "x") as writer:
+            writer.append(numbers.CLAIM_WITH_MANIFEST)
         return True
     return False
 
 
-def _upload(staged: Path, version: str, progress: Progress) -> None:
-    """Create each file, and last the one that completes the version."""
-    tree = scan(str(staged))
+def _upload(staged: Staged, version: str, progress: Progress) -> None:
+    """Create each file, and last the one that servers wait for."""
+    tree = scan(str(staged.path))
     sources = tree.sources()
     last = {name: sources.pop(name) for name in tree.files if numbers.marker_among([name])}
+    large = [n for n in sources if n in staged.origins and _size(staged, n) >= _SMALLEST_COPY]
     try:
-        create(version, sources, directories=tree.directories, progress=progress)
+        done = run_all(lambda name: _copy_on_server(staged, name, version, progress), large, 4)
+        copied = {name for name, is_copied in zip(large, done, strict=True) if is_copied}
+        rest = {name: uri for name, uri in sources.items() if name not in copied}
+        create(version, rest, directories=tree.directories, progress=progress)
     except AbortedError:
         raise  # Another writer is in the folder, and these names may be its files.
     except BaseException:
@@ -193,3 +218,25 @@ def _upload(staged: Path, version: str, progress: Progress) -> None:
         raise
     # Nothing is removed after this: a write that fails may still land.
     create(version, last, progress=progress)
+
+
+def _size(staged: Staged, name: str) -> int:
+    return (staged.path / name).stat().st_size
+
+
+def _copy_on_server(staged: Staged, name: str, version: str, progress: Progress) -> bool:
+    """Have the store copy the very write that was verified. False if it must be uploaded."""
+    (source, written), target = staged.origins[name], uris.join(version, name)
+    try:
+        with ignoring(*_NO_COPY):
+            files.copy_content(source, written, target)
+            now = files.stat_if_visible(source)
+            if not now or now.version != written:  # Some stores ignore a condition on the source.
+                files.copy(staged.path / name, target)
+            progress.expect(size := _size(staged, name))
+            progress.advance(size)
+            return True
+    except AlreadyExistsError as error:
+        problem = "another writer created it first, so the model was not stored"
+        raise AbortedError(problem, target) from error
+    return False

@@ -2,50 +2,65 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tfio.core import uri as uris
 from tfio.core.interface import Entry
 from tfio.io import files
+from tfio.io.read.blocks import AlteredError
 from tfio.tensors.layouts.saved_model import VERSION_MARKERS
 from tfio.tensors.layouts.version import COMPLETE as COMPLETE
+from tfio.tensors.published import number_of as number_of
 
-LARGEST = 2**63 - 1  # TensorFlow Serving reads a version as an int64.
-_DIGITS = re.compile(r"[0-9]{1,255}")
+CLAIMS = ".tfio-claims"
+CLAIM_WITH_MANIFEST = b"manifest\n"  # The claim of a version without one is empty.
+# With a number, this names an empty file in the base, so that one listing shows what to serve.
+WITHDRAWN = ".tfio-withdrawn-"
+LOST_MANIFEST = "it was published with a manifest, which is missing"
 
 
 @dataclass(frozen=True, order=True)
-class Version:
-    """A numbered folder. Versions sort by number, and `007` and `7` have the same one."""
+class Numbered:
+    """A numbered folder. They sort by number, and `007` and `7` have the same one."""
 
     number: int
     name: str
+    is_withdrawn: bool = False
 
 
-def number_of(name: str) -> int | None:
-    """The version number that a name spells, if any."""
-    return int(name) if _DIGITS.fullmatch(name) and int(name) <= LARGEST else None
-
-
-def versions_in(listing: Iterable[Entry]) -> list[Version]:
+def versions_in(listing: Iterable[Entry]) -> list[Numbered]:
     """The numbered folders in a listing of a base, oldest first, whether complete or not."""
-    numbers = {entry.name: number_of(entry.name) for entry in listing if entry.is_directory}
-    return sorted(Version(number, name) for name, number in numbers.items() if number is not None)
-
-
-def list_versions(base: str) -> list[Version]:
-    """`versions_in` one listing of `base`. Every error is raised, `NotFoundError` too."""
-    return versions_in(files.entries(base))
+    entries = list(listing)
+    names = {entry.name for entry in entries}
+    numbers = {entry.name: number_of(entry.name) for entry in entries if entry.is_directory}
+    return sorted(
+        Numbered(number, name, f"{WITHDRAWN}{number}" in names)
+        for name, number in numbers.items()
+        if number is not None
+    )
 
 
 def marker_among(names: Collection[str]) -> str | None:
-    """Of the names of a version's files, the one that says that it is complete."""
+    """Of the names of a version's files, the one that is written last."""
     return next((name for name in VERSION_MARKERS if name in names), None)
 
 
-def is_complete(base: str, version: Version) -> bool:
+def has_marker(folder: str) -> bool:
     """Whether the file that is written last is there. For a SavedModel it takes one request."""
-    stats = (files.stat_if_present(uris.join(base, version.name, name)) for name in VERSION_MARKERS)
+    stats = (files.stat_if_present(uris.join(folder, name)) for name in VERSION_MARKERS)
     return any(stat and not stat.is_directory for stat in stats)
+
+
+def claim_of(base: str, number: int) -> str:
+    """A claim is never padded, so that publishers who disagree on the width still collide."""
+    return uris.join(base, CLAIMS, str(number))
+
+
+def refuse_lost_manifest(folder: str) -> None:
+    """For a folder without a manifest: raise if it is a version that is complete only with one."""
+    if (number := number_of(uris.basename(folder))) is None:
+        return
+    claim = files.stat_if_visible(claim_of(uris.parent(folder), number))
+    if claim and claim.size and has_marker(folder):
+        raise AlteredError(LOST_MANIFEST, folder)

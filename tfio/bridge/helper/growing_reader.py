@@ -60,7 +60,8 @@ class GrowingReads(Wrapper):
     def open_read(self, uri: str) -> OpenReader:
         file = self.inner.open_read(uri)
         # Every load reads this file past its end, and would pay a round trip to look for more.
-        return file if uris.basename(uri) == "fingerprint.pb" else GrowingReader(file.reader)
+        is_final = uris.basename(uri) == "fingerprint.pb" or file.reader.source.blocks
+        return file if is_final else GrowingReader(file.reader)
 
 
 class GrowingReader(OpenReader):

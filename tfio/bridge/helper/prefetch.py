@@ -6,6 +6,7 @@ import contextlib
 from functools import partial
 
 from tfio.bridge.helper.logs import start_timer
+from tfio.bridge.helper.manifests import checking_model_file
 from tfio.bridge.helper.operations import OpenReader, Operations, Wrapper
 from tfio.bridge.helper.wire import Op, Reply
 from tfio.core.errors import Error
@@ -53,7 +54,9 @@ class Prefetch(Wrapper):
 
 def _prefetch(uri: str, readers: list[Reader]) -> None:
     with contextlib.suppress(Error):  # TensorFlow's own read reports any error.
-        if not (reader := Reader.find(uri)):
+        with checking_model_file(uri):
+            reader = Reader.find(uri)
+        if not reader:
             return
         readers.append(reader)
         start_timer(_KEPT_SECONDS, readers.clear)
@@ -61,5 +64,6 @@ def _prefetch(uri: str, readers: list[Reader]) -> None:
             reader.expect_scan()
             reader.expect_read(max(0, reader.size - _OBJECT_GRAPH_BYTES), _OBJECT_GRAPH_BYTES)
         else:
-            reader.source.expect_checksum()
+            if reader.source.may_have_checksum():
+                reader.source.expect_checksum()
             reader.expect_read(0, _SMALL_BYTES)

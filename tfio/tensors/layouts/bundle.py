@@ -13,6 +13,7 @@ from tfio.core.uri import absolute, as_folder, join, may_be_file
 from tfio.formats import bundle, dtypes, limits, object_graph, payloads
 from tfio.formats.entry import Piece, TensorEntry, crop, stored_parts, tensor_error
 from tfio.io.files import stat_if_visible
+from tfio.io.read.blocks import Expectation, expectation, expecting
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
 from tfio.tensors.foreign import naming_formats
@@ -136,7 +137,10 @@ class BundleSource(TensorSource):
 
     opens_shards_late = True
 
-    def __init__(self, index: Reader, pins: Pins | None = None) -> None:
+    def __init__(
+        self, index: Reader, pins: Pins | None = None, expected: Expectation | None = None
+    ) -> None:
+        self._expected = expected  # of the shards, which are opened later
         index.skip_checksum()  # its blocks have their own
         with parsing(index):
             data = read_whole(index, limits.INDEX_BYTES)
@@ -159,7 +163,7 @@ class BundleSource(TensorSource):
 
     @classmethod
     def open(cls, location: Match) -> BundleSource:
-        source = cls(location.probes.open(location.uri + bundle.INDEX_SUFFIX))
+        source = cls(location.probes.open(location.uri + _INDEX), expected=expectation.get())
         shard = location.probes.opened(bundle.shard_name(source.uri, 0, source._num_shards))
         if shard and shard.version is not None:  # or it can't be confirmed
             source._keep(0, shard)
@@ -167,7 +171,7 @@ class BundleSource(TensorSource):
         return source
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._index, (self._digest, dict(self._versions)))
+        return type(self), (self._index, (self._digest, dict(self._versions)), self._expected)
 
     def shard_files(self) -> dict[int, str]:
         used = sorted(bundle.used_shards(self.entries))
@@ -266,12 +270,14 @@ class BundleSource(TensorSource):
 
         def fetch_group(group: dict[str, TensorEntry]) -> dict[str, Array]:
             shards = self._open_shards(group)
+            # A manifest's blocks stand in for the tensors' checksums, which `publish` verified.
+            is_covered = not opaque and all(shard.source.blocks for shard in shards.values())
             with confirming([] if shards.keys() <= self._confirmed else pins):
                 arrays = reading.read_tensors(
                     group,
                     shards,
                     mapped=self.mapped,
-                    verify=verify,
+                    verify=verify and not is_covered,
                     big_endian=self.big_endian,
                     opaque=opaque,
                 )
@@ -304,7 +310,8 @@ class BundleSource(TensorSource):
         def open_shard(shard: int) -> None:
             uri = self._shard_uri(shard)
             try:
-                shards[shard] = Reader.open(uri)
+                with expecting(self._expected):
+                    shards[shard] = Reader.open(uri)
             except NotFoundError as error:
                 raise tensor_error(
                     users[shard], NotFoundError("its shard is missing", uri)

@@ -7,15 +7,15 @@ no state, so each open reads the journal again. It is used only after a marker w
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Sequence
-from urllib.parse import quote, unquote
+from collections.abc import Iterable
+from urllib.parse import quote
 
 from tfio.core import uri as uris
-from tfio.core.checksum import Checksum
 from tfio.core.defaults import ignoring
 from tfio.core.errors import Code, NotFoundError
 from tfio.core.interface import Entry, RandomAccessFile, Stat
 from tfio.io import files, trees
+from tfio.io.read.blocks import expecting
 from tfio.io.read.reader import Reader
 from tfio.tensors import views
 from tfio.tensors.layouts import journal as journals
@@ -26,20 +26,15 @@ PREFIX = "pending://"
 
 def view_of(uri: str) -> str:
     """The same place, read through its journal."""
-    views.register("pending", _Filesystem, _File)
+    views.register("pending", _Filesystem, views.PassedOn)
     if uri.startswith(PREFIX):
         return uri
-    scheme, host, path = uris.split(uris.absolute(uri))
-    return f"{PREFIX}{scheme or 'file'}:{host}{unquote(path) if is_url(uri) else path}"
+    return views.spelled("pending", uri)
 
 
 def plain(uri: str) -> str:
     """The reverse of `view_of`. Any other URI stays as it is."""
-    if not uri.startswith(PREFIX):
-        return uri
-    _, store, path = uris.split(uri)
-    root = store.replace(":", "://", 1)
-    return path if root == "file://" else root + (quote(path) if is_url(root) else path)
+    return views.beneath(uri) if uri.startswith(PREFIX) else uri
 
 
 def view_if_pending(uri: str, probes: Probes | None = None) -> str | None:
@@ -88,26 +83,13 @@ def _candidates(path: str) -> tuple[str, str]:
     return staged, uri
 
 
-class _File(RandomAccessFile):
-    is_fetched = True  # What the store serves is counted for the file beneath.
-
-    def __init__(self, reader: Reader) -> None:
-        self._reader, self.size = reader, reader.size
-        self.content_encoding = reader.source.content_encoding
-        self.version = reader.version and views.Version.of(reader.version, _received)
-
-    def read_into(self, offset: int, buffer: memoryview) -> int:
-        return self.read_scattered(offset, [buffer])
-
-    def read_scattered(self, offset: int, buffers: Sequence[memoryview]) -> int:
-        self._reader.source.fill(offset, buffers)
-        return sum(map(len, buffers))
-
-    def checksum(self) -> Checksum | None:
-        return self._reader.source.stored_checksum()
-
-    def drop_cached(self) -> None:
-        self._reader.drop_cached()
+def _find(path: str) -> views.PassedOn | None:
+    with expecting(None):  # A manifest that is in place may be the old model's.
+        staged, uri = _candidates(path)
+        reader = (staged and Probes().get(staged)) or Reader.find(uri)
+    if reader is None:
+        return None
+    return views.PassedOn(reader, reader.version and views.Version.of(reader.version, _received))
 
 
 def _received(text: str) -> str:
@@ -120,9 +102,12 @@ class _Filesystem(views.View):
         staged, uri = _candidates(path)
         return (staged and files.stat_if_visible(staged)) or files.stat(uri)
 
-    def open_read(self, path: str) -> RandomAccessFile:
-        staged, uri = _candidates(path)
-        return _File((staged and Probes().get(staged)) or Reader.open(uri))
+    def open_read(self, path: str, *, diagnose: bool = True) -> RandomAccessFile:
+        if file := _find(path):
+            return file
+        if diagnose and self.stat(path).is_directory:
+            raise IsADirectoryError("is a directory")
+        raise NotFoundError("no such file")
 
     def list_dir(self, path: str) -> Iterable[Entry]:
         folder = plain(PREFIX + path[1:])

@@ -8,6 +8,7 @@ import itertools
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 from tfio.core.registry import resolve
 from tfio.core.settings import CONCURRENCY
@@ -24,6 +25,15 @@ from tfio.tools.fetch.snapshot import Snapshot
 _SMALLEST_RANGE = 1 << 20
 _LARGEST_RANGE = 8 << 20
 _OPEN_AT_ONCE = 64
+
+
+class AtHand(Protocol):
+    """Blocks of the files that the caller has already. Their size is a power of two."""
+
+    block_bytes: int
+
+    def fill(self, name: str, offset: int, block: memoryview) -> bool:
+        """Put a block's bytes, checked, into `block`. False if they must be downloaded."""
 
 
 def archive_kind(file: Reader) -> Kind | None:
@@ -46,15 +56,27 @@ class Download:
     """`run` fills `folder`, and leaves in `pins` what must be confirmed of the files it opened."""
 
     def __init__(
-        self, snapshot: Snapshot, folder: Path, progress: Progress, *, unpack: bool, will_sync: bool
+        self,
+        snapshot: Snapshot,
+        folder: Path,
+        progress: Progress,
+        at_hand: AtHand | None,
+        *,
+        unpack: bool,
+        will_sync: bool,
     ) -> None:
         self.pins: list[Pin] = []
+        self.versions: dict[str, str | None] = {}  # of the files that were read, by name
+        self._at_hand = at_hand
         self._snapshot, self._folder, self._progress = snapshot, folder, progress
         self._unpack, self._will_sync = unpack, will_sync
         self._concurrency = resolve(snapshot.uri).setting(CONCURRENCY)
         share = transfer_budget() // self._concurrency
         # A power of two, so that no range lies across two blocks of the disk cache.
         self._range_bytes = min(1 << max(share, _SMALLEST_RANGE).bit_length() - 1, _LARGEST_RANGE)
+        if at_hand and at_hand.block_bytes > self._range_bytes:
+            self._concurrency = -(-self._concurrency * self._range_bytes // at_hand.block_bytes)
+            self._range_bytes = at_hand.block_bytes
         self._opened: list[Reader] = []
         self._buffers: list[memoryview] = []
 
@@ -90,13 +112,14 @@ class Download:
         snapshot, path = self._snapshot, self._folder / name
         file = snapshot.opened.get(name) or Reader.open(snapshot.files[name])
         self._opened.append(closing.enter_context(file))
+        self.versions[name] = file.version
         if self._needs_pin(name, file):
             self.pins.append(Pin.of(file, limit=SAMPLE_BYTES))
         if self._unpack and (kind := archive_kind(file)):
             _unpack(file, kind, path)
             return None
         file.refuse_encoded()
-        return _Copy(file, closing.enter_context(create_file(path, file.size)))
+        return _Copy(name, file, closing.enter_context(create_file(path, file.size)))
 
     def _needs_pin(self, name: str, file: Reader) -> bool:
         if file.version is None or not file.source.is_remote:
@@ -111,24 +134,38 @@ class Download:
             buffer = self._buffers.pop()
         except IndexError:
             buffer = allocate(self._range_bytes)
-        copy.fill(offset, buffer[:size], self._will_sync)
+        data = buffer[:size]
+        for start, end in self._gaps(copy.name, offset, data):
+            copy.file.source.fill(offset + start, [data[start:end]])
+        copy.store(offset, data, self._will_sync)
         self._buffers.append(buffer)
         self._progress.advance(size)
+
+    def _gaps(self, name: str, offset: int, data: memoryview) -> list[tuple[int, int]]:
+        """Fill in what is at hand, and return the stretches of `data` that are left."""
+        if not (at_hand := self._at_hand):
+            return [(0, len(data))]
+        gaps: list[tuple[int, int]] = []
+        for start in range(0, len(data), at_hand.block_bytes):
+            block = data[start : start + at_hand.block_bytes]
+            if not at_hand.fill(name, offset + start, block):
+                first = gaps.pop()[0] if gaps and gaps[-1][1] == start else start
+                gaps.append((first, start + len(block)))
+        return gaps
 
 
 class _Copy:
     """One file, whose ranges arrive in any order. The last one checks the store's checksum."""
 
-    def __init__(self, file: Reader, target: io.FileIO) -> None:
+    def __init__(self, name: str, file: Reader, target: io.FileIO) -> None:
         self.size = self._missing = file.size
-        self._file, self._target = file, target
+        self.name, self.file, self._target = name, file, target
         self._lock = threading.Lock()
         self._checksum = file.new_checksum() if file.size else None
         if self._checksum:
             file.source.expect_checksum()
 
-    def fill(self, offset: int, buffer: memoryview, will_sync: bool) -> None:
-        self._file.source.fill(offset, [buffer])
+    def store(self, offset: int, buffer: memoryview, will_sync: bool) -> None:
         if self._checksum:
             self._checksum.add(offset, [buffer])
         write_at(self._target, offset, buffer)
@@ -140,7 +177,7 @@ class _Copy:
         if is_last:
             self._target.close()  # NFS reports a full disk only now.
             if self._checksum:
-                self._file.check(self._checksum, self._read_back)
+                self.file.check(self._checksum, self._read_back)
 
     def _read_back(self, offset: int, size: int) -> Iterator[memoryview]:
         """An MD5 or SHA needs the bytes in order, and these came too early."""

@@ -20,7 +20,7 @@ from tfio.core.errors import (
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import SILENT, Progress
 from tfio.tensors.pins import REPLACED, Pin, confirm
-from tfio.tools.fetch.download import Download
+from tfio.tools.fetch.download import AtHand, Download
 from tfio.tools.fetch.snapshot import Snapshot
 
 
@@ -32,6 +32,7 @@ def fetch(
     unpack: bool = False,
     will_sync: bool = False,
     progress: Progress = SILENT,
+    at_hand: AtHand | None = None,
 ) -> Download:
     """Copy the files into `folder`, which exists, from the disk cache if that is on.
 
@@ -42,12 +43,13 @@ def fetch(
         checks: Verify the copy, by its format's own checksums. They run in parallel.
         unpack: Turn an archive into a folder of the same name.
         will_sync: Start writing to the disk at once, which shortens the caller's sync.
+        at_hand: Gives the blocks that need not be downloaded.
 
     Raises:
         AbortedError: Another writer changed the files meanwhile.
         DataLossError: The copy is damaged. Nothing of it stays in any cache.
     """
-    download = Download(snapshot, folder, progress, unpack=unpack, will_sync=will_sync)
+    download = Download(snapshot, folder, progress, at_hand, unpack=unpack, will_sync=will_sync)
 
     def require_unchanged() -> None:
         _require_unchanged(snapshot, download.pins)

@@ -8,13 +8,13 @@ from tfio.core import uri as uris
 from tfio.core.errors import FailedPreconditionError, NotFoundError
 from tfio.core.interface import Entry
 from tfio.io import files
-from tfio.versions.numbers import Version, versions_in
+from tfio.versions.numbers import Numbered, versions_in
 
 _ADVICE = "name the folder that holds 1/, 2/ and so on, or make one with `tfio publish MODEL BASE`"
 _SHOWN = 3
 
 
-def versions_of(base: str) -> list[Version]:
+def versions_of(base: str) -> list[Numbered]:
     """The numbered folders of `base`, oldest first. It is an error if there are none."""
     try:
         children = files.entries(base)

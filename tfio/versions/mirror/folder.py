@@ -18,14 +18,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfio.core.errors import AlreadyExistsError, FailedPreconditionError
+from tfio.core.errors import AbortedError, AlreadyExistsError, FailedPreconditionError
 from tfio.io.runtime.context import clock
-from tfio.versions.mirror.snapshot import RECORD
+from tfio.tensors.published import MIRROR_RECORD as RECORD
+from tfio.versions.mirror.inventory import Inventory
 from tfio.versions.numbers import marker_among, number_of
 from tfio.writing.swap import swap, sync, sync_tree
 
 _WORK = ".tfio-mirror"  # Not a number, so a server passes over it.
 _STAGED, _DISCARDED, _LEFT, _EMPTYING = "staged-", "discarded-", "left-", "emptying-"
+_RECORD_DRAFT = "record-"
 _NO_RENAME = (errno.EXDEV, errno.ENOSYS, errno.EOPNOTSUPP)
 _log = logging.getLogger("tfio")
 
@@ -38,6 +40,7 @@ class Record:
     name: str
     digest: str
     sizes: dict[str, int]
+    inventory: Inventory | None = None
 
 
 class Folder:
@@ -77,6 +80,8 @@ class Folder:
         for path in list(self._work.iterdir()):
             if path.name.startswith((_STAGED, _DISCARDED)):
                 self._discard(path)
+            elif path.name.startswith(_RECORD_DRAFT):
+                path.unlink(missing_ok=True)
             elif path.name.startswith(_EMPTYING):
                 self._finish_emptying(path.name.removeprefix(_EMPTYING))
 
@@ -94,13 +99,16 @@ class Folder:
         """Whether something that no mirror wrote has this name."""
         return os.path.lexists(self.path / name) and not self._own_record(name)
 
-    def is_intact(self, record: Record) -> bool:
-        """Whether each file is still there with its size, as it may not be after a cleaner ran."""
-        version = self.path / record.name
+    def note_inventory(self, version: Path, inventory: Inventory) -> None:
+        """Rewrite the record of a staged or installed version, in one step."""
+        if not (record := _read_record(version)):
+            raise AbortedError("another mirror discarded it", str(version))
+        new = self._fresh_path(_RECORD_DRAFT)
         try:
-            return all((version / n).stat().st_size == size for n, size in record.sizes.items())
-        except (FileNotFoundError, NotADirectoryError):
-            return False
+            _write_record(new, dataclasses.replace(record, inventory=inventory))
+            new.replace(version / RECORD)
+        finally:
+            new.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def staging(self, name: str, digest: str, sizes: dict[str, int]) -> Iterator[Path]:
@@ -108,9 +116,7 @@ class Folder:
         stage = self._stage = self._fresh_path(_STAGED)
         try:
             stage.mkdir()
-            record = Record(self._base, name, digest, sizes)
-            (stage / RECORD).write_text(json.dumps(dataclasses.asdict(record)))
-            sync(stage / RECORD)
+            _write_record(stage / RECORD, Record(self._base, name, digest, sizes))
             yield stage
         finally:
             self.abandon()
@@ -204,9 +210,17 @@ def _make_readable(path: Path) -> None:
             path.chmod(mode | bits)
 
 
+def _write_record(path: Path, record: Record) -> None:
+    path.write_text(json.dumps(dataclasses.asdict(record)))
+    _make_readable(path)
+    sync(path)
+
+
 def _read_record(version: Path) -> Record | None:
     try:
-        return Record(**json.loads((version / RECORD).read_bytes()))
+        record = Record(**(fields := json.loads((version / RECORD).read_bytes())))
+        inventory = fields.get("inventory")
+        return dataclasses.replace(record, inventory=inventory and Inventory(**inventory))
     except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError, TypeError):
         return None
 

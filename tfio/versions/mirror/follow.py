@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from tfio.core import uri as uris
 from tfio.core.errors import (
-    AbortedError,
     Code,
     DataLossError,
     Error,
@@ -24,27 +22,23 @@ from tfio.core.errors import (
 )
 from tfio.core.interface import Capability
 from tfio.core.registry import resolve
-from tfio.formats.errors import UnsupportedFileError
+from tfio.formats import manifest
 from tfio.io.places import path_within
-from tfio.io.read.reader import EncodedFileError
-from tfio.io.runtime import one_pass
 from tfio.io.runtime.progress import SILENT, Progress
-from tfio.tools.fetch import Snapshot, fetch
-from tfio.tools.verify import verify
 from tfio.versions.mirror import snapshot
 from tfio.versions.mirror.base import versions_of
-from tfio.versions.mirror.folder import Folder, Record, seal
-from tfio.versions.numbers import Version
+from tfio.versions.mirror.download import check_formats, download
+from tfio.versions.mirror.folder import Folder, Record
+from tfio.versions.mirror.inventory import Inventory
+from tfio.versions.numbers import Numbered
+from tfio.versions.signing.keys import Keys, public_keys
 
 _RECHECK_SECONDS = 300.0  # A listing of the base can't show a change inside a version.
 _RETRY_REJECTED_SECONDS = 3600.0  # Damage may have happened on the way here.
 _BACKOFF = 0.25  # An unusable version waits for this part of the time that it has been unusable.
 _OUTAGES = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.UNAUTHENTICATED)
 _INCOMPLETE = "incomplete"
-
-
-class _UnverifiableError(UnimplementedError):
-    """tfio can't check these files, which may well be sound."""
+_WITHDRAWN = "withdrawn"
 
 
 @dataclass
@@ -80,13 +74,20 @@ class _Status:
 class Mirror:
     """Keeps the newest `keep` complete and undamaged versions of `base` in the local `folder`.
 
-    It never sleeps, and does nothing between calls of `poll`. `clock` gives the time in seconds,
-    which decides when a poll looks inside a version again.
+    With `public_key`, they must be signed too. It never sleeps, and does nothing between calls of
+    `poll`. `clock` gives the time in seconds, which decides when a poll looks inside one again.
     """
 
     def __init__(
-        self, base: str, folder: str, keep: int, clock: Callable[[], float] = time.monotonic
+        self,
+        base: str,
+        folder: str,
+        keep: int,
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        public_key: Keys | None = None,
     ) -> None:
+        self._keys = [] if public_key is None else public_keys(public_key)
         if uris.scheme_of(folder) not in ("", "file") or not folder:
             raise InvalidArgumentError("the mirror's folder must be a local path", folder)
         if not base:
@@ -102,7 +103,7 @@ class Mirror:
         self.folder.create()
         self.folder.records()  # Refuses the mirror of another base.
         self._base, self._keep, self._clock = base, keep, clock
-        self._statuses: dict[Version, _Status] = {}
+        self._statuses: dict[Numbered, _Status] = {}
 
     def poll(self, progress: Progress = SILENT) -> Report:
         """Bring the folder up to date. A failure is returned in the report."""
@@ -124,21 +125,26 @@ class Mirror:
             for status in self._statuses.values():
                 status.due = -math.inf
         records = self.folder.records()
-        withdrawn = records.keys() - {version.name for version in listed}
+        withdrawn = records.keys() - {each.name for each in listed if not each.is_withdrawn}
         wanted: dict[int, str] = {}
         failure: Error | None = None
         for version in reversed(listed):
             name = version.name
             if len(wanted) == self._keep:
                 break
-            has_copy = name in records and self.folder.is_intact(records[name])
+            if version.is_withdrawn:
+                report.skipped[name] = _WITHDRAWN
+                continue
+            has_copy = name in records and self._is_intact(records[name])
             # After a failure, only a rollback that has nothing to fall back on is worth a download.
             is_needed = not failure or (withdrawn and not wanted and failure.code not in _OUTAGES)
             if version.number in wanted or not (has_copy or is_needed):
                 continue
             status = self._statuses[version]
             try:
-                is_good = self._obtain(version, records, report, progress)
+                is_good = self._obtain(
+                    version, records[name] if has_copy else None, report, progress
+                )
             except (Error, OSError) as error:
                 failure = failure or _without_frames(error)
                 is_good = has_copy and status.problem != _INCOMPLETE
@@ -157,6 +163,17 @@ class Mirror:
             self.folder.remove(name)
             report.removed.append(name)
 
+    def _is_intact(self, record: Record) -> bool:
+        """Whether a local version is as it was fetched, and signed if it must be."""
+        path, known = self.folder.path / record.name, record.inventory
+        if self._keys and (not known or known.key not in {k.fingerprint for k in self._keys}):
+            return False
+        now = known.rechecked(path) if known else _first_inventory(path, record)
+        if now and now != known:
+            with contextlib.suppress(OSError):  # It only spares the next poll this work.
+                self.folder.note_inventory(path, now)
+        return now is not None
+
     def _nothing_to_serve(self, report: Report) -> Error:
         name, why = next(iter(report.skipped.items()))
         if why == _INCOMPLETE:
@@ -164,16 +181,16 @@ class Mirror:
         return NotFoundError(f"has no version that can be served; {name}: {why}", self._base)
 
     def _obtain(
-        self, version: Version, records: dict[str, Record], report: Report, progress: Progress
+        self, version: Numbered, record: Record | None, report: Report, progress: Progress
     ) -> bool:
-        """Fetch the version if need be, and return whether it is in the folder to stay."""
+        """Fetch the version if need be, and return whether it is in the folder to stay.
+
+        `record` is that of the local copy, if it is intact.
+        """
         name, status = version.name, self._statuses[version]
-        record = records.get(name)
         if record is None and self.folder.is_foreign(name):
             report.skipped[name] = f"{self.folder.path / name} was not written by the mirror"
             return False
-        if record and not self.folder.is_intact(record):
-            record = None
         if self._clock() >= status.due or not (record or status.problem):
             found = self._look_inside(name, record, status, report, progress)
             problem = found.message if isinstance(found, Error) else found
@@ -204,32 +221,12 @@ class Mirror:
             return None
         if digest == status.rejected and self._clock() < status.retry_at:
             return status.rejection
-        if rejection := self._fetch(name, found, progress):
+        if rejection := download(self.folder, name, found, self._keys, progress):
             status.rejected, status.rejection = digest, rejection
             status.retry_at = self._clock() + _RETRY_REJECTED_SECONDS
         else:
             report.added.append(name)
         return rejection
-
-    def _fetch(self, name: str, found: Snapshot, progress: Progress) -> Error | None:
-        """Stage, verify and install a version, or return why its files can't be served."""
-        sizes = {file: stamp.size or 0 for file, stamp in found.stamps.items()}
-        with self.folder.staging(name, snapshot.digest(found), sizes) as stage:
-            checks = [partial(_verify, stage), partial(seal, stage)]
-            try:
-                # The folder is a cache itself. A second copy would only evict what others need.
-                with one_pass.reading():
-                    fetch(found, stage, checks=checks, will_sync=True, progress=progress)
-            except (DataLossError, EncodedFileError, _UnverifiableError) as error:
-                rejection = error
-            else:
-                self.folder.install(stage, name)
-                return None
-        file = (rejection.uri or "").removeprefix(str(stage)).removeprefix(found.uri).strip("/")
-        why = f"{file or 'the model'}: {rejection.message.replace(str(stage), found.uri)}"
-        if rejection.code == Code.DATA_LOSS:
-            return DataLossError(f"damaged: {why}", found.uri)
-        return UnimplementedError(f"can't be verified: {why}", found.uri)
 
 
 def _without_frames(error: Exception) -> Error:
@@ -237,20 +234,11 @@ def _without_frames(error: Exception) -> Error:
     return as_error(error, getattr(error, "filename", None))
 
 
-def _verify(stage: Path) -> None:
-    """Raise the damage, or what keeps tfio from reading these files however often it tries."""
-    rejection: Error | None = None
-    try:
-        for damage in verify(f"{stage}/").problems[:1]:
-            tensor = "" if damage.tensor is None else f"tensor {damage.tensor!r}: "
-            rejection = DataLossError(tensor + damage.problem, damage.file)
-    except UnsupportedFileError as error:
-        is_empty = bool(error.uri and os.path.isfile(error.uri) and not os.path.getsize(error.uri))
-        rejection = (DataLossError if is_empty else UnimplementedError)(error.message, error.uri)
-    except (DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError) as error:
-        rejection = error
-    if not os.path.exists(stage):
-        raise AbortedError("another mirror discarded this download", str(stage))
-    if rejection:
-        kind = DataLossError if rejection.code == Code.DATA_LOSS else _UnverifiableError
-        raise kind(rejection.message, rejection.uri)
+def _first_inventory(path: Path, record: Record) -> Inventory | None:
+    """For a version that has none. One with a manifest is rebuilt from its own blocks instead."""
+    with contextlib.suppress(DataLossError, UnimplementedError, OSError):
+        sizes = {name: (path / name).stat().st_size for name in record.sizes}
+        if sizes == record.sizes and manifest.NAME not in sizes:
+            check_formats(path)
+            return Inventory.take(path, sizes, {}, {}, None)
+    return None

@@ -9,10 +9,10 @@ from tfio.core.errors import AbortedError, InvalidArgumentError
 from tfio.io import files
 from tfio.io.runtime.pool import run_all
 from tfio.tensors.pins import REPLACED
+from tfio.tensors.published import MIRROR_RECORD
 from tfio.tools.fetch import Snapshot, Stamp
 from tfio.versions.numbers import marker_among
 
-RECORD = ".tfio-mirror.json"  # The mirror's own file in each version. It is never downloaded.
 _LONGEST_NAME = 255
 
 
@@ -23,10 +23,10 @@ def take(uri: str) -> Snapshot | None:
         InvalidArgumentError: It has keys that a local folder can't hold, such as `a/../b`.
     """
     whole = Snapshot.of_folder(uri, allow_unfinished=True)
-    names = [name for name in whole.files if name != RECORD]
+    names = [name for name in whole.files if name != MIRROR_RECORD]
     if not marker_among(names):
         return None
-    if clashes := {*names, RECORD}.intersection(whole.directories):
+    if clashes := {*names, MIRROR_RECORD}.intersection(whole.directories):
         raise InvalidArgumentError(f"{min(clashes)!r} is both a file and a directory", uri)
     for name in (*whole.directories, *names):
         if len(os.fsencode(name.rpartition("/")[2])) > _LONGEST_NAME:
@@ -52,3 +52,8 @@ def digest(snapshot: Snapshot) -> str:
     """
     writes = [(name, s.size, s.version or s.mtime_ns) for name, s in snapshot.stamps.items()]
     return hashlib.sha256(ascii(writes).encode()).hexdigest()
+
+
+def write_of(stamp: Stamp) -> str:
+    """It differs once the file is rewritten."""
+    return f"{stamp.size} {stamp.version or stamp.mtime_ns}"

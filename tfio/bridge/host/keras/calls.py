@@ -15,6 +15,7 @@ from tfio.core import uri as uris
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
 from tfio.io.write.writer import Writer
+from tfio.tensors.published import checking
 from tfio.tools.fetch import fetch
 
 
@@ -94,7 +95,7 @@ def save(call: Call) -> Any:
 
 def load(call: Call) -> Any:
     with transfers.temporary_path(call.uri) as local:
-        with tensorflow_errors():
+        with tensorflow_errors(), checking(call.uri):
             snapshot = transfers.snapshot(call.uri, local.name, unzipped=call.package == "keras")
             fetched = snapshot and fetch(snapshot, local.parent)
         if not fetched:  # It is a SavedModel, a checkpoint, or a mistake for Keras to explain.

@@ -1,0 +1,138 @@
+"""Signing a model's folder."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+
+from tfio.core import uri as uris
+from tfio.core.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
+from tfio.core.interface import Entry
+from tfio.core.registry import as_uri
+from tfio.core.uri import PathArg
+from tfio.formats import manifest, signature
+from tfio.formats.manifest import ListedFile
+from tfio.io import files
+from tfio.io.read.blocks import AlteredError, sha256_table
+from tfio.io.read.reader import Reader
+from tfio.io.runtime.progress import Progress, ProgressCallback
+from tfio.io.trees import scan
+from tfio.io.write.writer import Writer
+from tfio.tensors.pins import REPLACED
+from tfio.tensors.published import (
+    AUTHORITY,
+    BOOKKEEPING,
+    Published,
+    is_bookkeeping,
+    number_of_folder,
+)
+from tfio.versions.hashing import describe
+from tfio.versions.signing.keys import Key, PrivateKey
+
+_GIT_FOLDER = ".git/"
+
+
+def sign(
+    uri: PathArg,
+    key: Key,
+    *,
+    password: str | bytes | None = None,
+    progress: ProgressCallback | None = None,
+) -> str:
+    """Sign all the files in a model's folder, and return the URI of the `model.sig` put there.
+
+    The format is OpenSSF's, which `model-signing` verifies too. An earlier signature is replaced.
+    A published version must still match its manifest, and is signed with its number.
+
+    Args:
+        uri: The folder, on any scheme that can be listed and written.
+        key: An ECDSA private key on P-256, P-384 or P-521: a PEM file, or the PEM text.
+        password: That of an encrypted key. The default is `TFIO_KEY_PASSWORD`.
+        progress: Called as `progress(done, total)` with counts of bytes.
+
+    Raises:
+        InvalidArgumentError: The key or its password is wrong, or `uri` is a file or is empty.
+        DataLossError: The version has been altered since it was published.
+        AbortedError: Another writer changed the folder meanwhile.
+
+    Example:
+        tfio.sign("s3://bucket/model", key="team.pem")
+    """
+    private, folder = PrivateKey(key, password), uris.as_folder(as_uri(uri))
+    if not folder or not files.stat(folder).is_directory:
+        raise InvalidArgumentError("only a folder can be signed; name the model's folder", folder)
+    tree, number = scan(folder), number_of_folder(folder)
+    for name in tree.files:
+        if is_bookkeeping(name) and name not in BOOKKEEPING:
+            raise FailedPreconditionError("a write to this folder is unfinished", folder)
+    listed = Published(folder).manifest if number is not None else None
+    sources = {
+        name: source
+        for name, source in tree.sources().items()
+        if name not in BOOKKEEPING and (listed or not name.startswith(_GIT_FOLDER))
+    }
+    if not sources:
+        raise InvalidArgumentError("the folder has no file to sign", folder)
+    total = sum(tree.entries[name].size or 0 for name in sources)
+    block_bytes = listed.sha256_block_bytes if listed else manifest.sha256_block_bytes(total)
+    with Progress(progress) as counter:
+        described = describe(sources, block_bytes, counter)
+    if listed:
+        for name in sorted(dict(described.items() ^ listed.files.items())):
+            raise AlteredError(
+                f"{name!r} does not match {AUTHORITY}, so nothing was signed", folder
+            )
+        if listed.number != number:
+            problem = f"it was published as version {listed.number}; publish it again instead"
+            raise AlteredError(problem, folder)
+        with Reader.open(uris.join(folder, manifest.NAME)) as file:
+            if manifest.decode(data := file.read_all()) != listed:
+                raise AbortedError(REPLACED, folder)
+        described[manifest.NAME] = described_bytes(data, block_bytes)
+    has_links = any(entry.is_link for entry in tree.entries.values())
+    subject = uris.basename(uris.absolute(folder)) or "model"
+    bundle = signature_of(folder, subject, described, block_bytes, private, has_links=has_links)
+    if _stamps(scan(folder).entries) != _stamps(tree.entries):
+        raise AbortedError(REPLACED, folder)
+    with Writer(target := uris.join(folder, signature.NAME)) as writer:
+        writer.append(bundle)
+    return target
+
+
+def _stamps(entries: Mapping[str, Entry]) -> dict[str, object]:
+    return {
+        name: (entry.size, entry.mtime_ns, entry.version)
+        for name, entry in entries.items()
+        if name not in BOOKKEEPING and not name.endswith("/") and not name.startswith(_GIT_FOLDER)
+    }
+
+
+def described_bytes(data: bytes, block_bytes: int) -> ListedFile:
+    """As much as a signature needs."""
+    return ListedFile(len(data), b"", sha256_table([memoryview(data)], 0, block_bytes))
+
+
+def signature_of(
+    folder: str,
+    subject: str,
+    described: Mapping[str, ListedFile],
+    block_bytes: int,
+    key: PrivateKey,
+    *,
+    has_links: bool = False,
+) -> bytes:
+    """The content of `model.sig`, for files whose blocks have these digests."""
+    sharded, unsharded = {}, {}
+    for name, file in described.items():
+        if file.size and not signature.is_within(name, signature.GIT_PATHS):
+            sharded[name] = file.size, file.sha256
+        elif file.size <= block_bytes:  # A larger one of Git's files goes unsigned.
+            unsharded[name] = file.sha256 or hashlib.sha256().digest()
+    if not sharded:
+        raise InvalidArgumentError("the folder has only empty files", folder)
+    ignored = {*BOOKKEEPING, *signature.GIT_PATHS} - sharded.keys()
+    payload = signature.encode_statement(
+        subject, sharded, block_bytes, unsharded, ignored, has_links=has_links
+    )
+    message = signature.signed_message(payload)
+    return signature.encode_bundle(payload, key.sign(message), key.public.fingerprint)
