@@ -136,3 +136,16 @@ def signature_of(
     )
     message = signature.signed_message(payload)
     return signature.encode_bundle(payload, key.sign(message), key.public.fingerprint)
+
+
+def bundle_of(
+    subject: str,
+    listed: Mapping[str, ListedFile],
+    whole: Mapping[str, bytes],
+    block_bytes: int,
+    key: PrivateKey,
+    manifest_data: bytes,
+) -> bytes:
+    """The content of `model.sig`, for files with these digests and the manifest that lists them."""
+    described = {**listed, manifest.NAME: described_bytes(manifest_data, block_bytes)}
+    return signature_of(subject, subject, described, block_bytes, key)
