@@ -13,6 +13,7 @@ import tfio
 from tests.cli.running import fails, ok
 from tests.support.files import read, tree, write
 from tests.tools import models
+from tests.versions.support import model_files
 
 WEIGHTS = {"w": numpy.arange(300.0)}
 
@@ -109,7 +110,7 @@ def test_other_programs_files_are_no_damage(tmp_path):
     numpy.savez(f"{folder}/labels.npz", labels=numpy.array([{}], object))
     with pytest.importorskip("h5py").File(f"{folder}/table.h5", "w") as file:
         file["names"] = ["a", "b"]
-    assert tree(tfio.publish(folder, tmp_path / "base")) == tree(folder)
+    assert model_files(tfio.publish(folder, tmp_path / "base")) == tree(folder)
 
 
 def test_what_prevents_a_check_is_named_and_is_no_damage(tmp_path, monkeypatch):

@@ -54,7 +54,7 @@ def main(root, most_kills):
         found = served(folder)
         assert found.pop(0) == 99 and found, "nothing is served"
         assert set(found.items()) <= {(2, 2), (3, 3), (3, 30)}, found
-    assert states == {"staged", "discarded"}, states
+    assert states - {"record"} == {"staged", "discarded"}, states
     assert not killed_at(-1, base, folder)
     assert (len(served(folder)), leftovers(folder)) == (2, [])
 

@@ -4,13 +4,21 @@ import os
 import threading
 
 import tfio
-from tests.support.files import read, write
+from tests.support.files import read, tree, write
 from tests.support.servers import BUCKET, s3_client
 from tests.tools.models import loaded_version
 from tfio.io.runtime.progress import Progress
 from tfio.versions.mirror import Mirror
 
 SHARD = "variables/variables.data-00000-of-00001"
+MANIFEST = ".tfio-manifest.json"
+
+
+def model_files(version):
+    """Every file of a published version, except its manifest."""
+    found = tree(version)
+    del found[MANIFEST]
+    return found
 
 
 class Watcher:

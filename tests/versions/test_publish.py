@@ -16,7 +16,7 @@ from tests.formats.matrix import quick_on
 from tests.support import forks
 from tests.support.files import read, tree, write
 from tests.tools import models
-from tests.versions.support import direct_writer, once_before
+from tests.versions.support import MANIFEST, direct_writer, model_files, once_before
 from tfio.io import files
 from tfio.versions import numbers
 
@@ -62,7 +62,7 @@ def test_versions_count_up_and_a_removed_number_is_not_reused(root, model):
     base = f"{root}/serving"
     assert tfio.publish(Path(model), base) == f"{base}/1"
     assert ok("publish", f"{base}/1/saved_model.pb", base + "/").out == f"{base}/2\n"
-    assert tree(f"{base}/1") == tree(f"{base}/2") == tree(model)
+    assert model_files(f"{base}/1") == model_files(f"{base}/2") == tree(model)
     tfio.rmtree(f"{base}/2")
     assert ok("publish", model, base, "--json").json == {"uri": f"{base}/3", "version": 3}
     assert tfio.listdir(base) == [".tfio-claims", "1", "3"]
@@ -116,7 +116,7 @@ def at_the_claim(proxy, act):
 def test_what_is_published_is_what_was_verified(proxy, model):
     expected = tree(model)
     at_the_claim(proxy, lambda: flip(shard_of(model)))
-    assert tree(tfio.publish(model, proxy.root)) == expected != tree(model)
+    assert model_files(tfio.publish(model, proxy.root)) == expected != tree(model)
 
 
 def test_a_model_that_is_saved_again_during_the_copy_is_refused(base, model):
@@ -135,7 +135,7 @@ def test_of_a_training_folder_only_the_latest_checkpoint_is_published(base, tmp_
         tfio.save_checkpoint(tmp_path / f"run/ckpt-{step}", models.weights(step), update_state=True)
     for source, step in [("run", 2), ("run/ckpt-1", 1), ("run/ckpt-1.index", 1)]:
         version = tfio.publish(tmp_path / source, base)
-        stems = {name.partition(".")[0] for name in tree(version)}
+        stems = {name.partition(".")[0] for name in model_files(version)}
         assert stems == {"_SUCCESS", "checkpoint", f"ckpt-{step}"}
         assert tfio.latest_checkpoint(version) == f"{version}/ckpt-{step}"
     assert complete(base) == ["1", "2", "3"]
@@ -147,20 +147,20 @@ def test_safetensors_go_with_their_folder_unless_a_file_is_named(base, tmp_path)
     models.make_safetensors(folder, 1)
     weights = tree(folder) | {"_SUCCESS": b""}
     write(f"{folder}/config.json", b"{}")
-    assert tree(tfio.publish(folder, base)) == weights | {"config.json": b"{}"}
+    assert model_files(tfio.publish(folder, base)) == weights | {"config.json": b"{}"}
     archive = shutil.make_archive(tmp_path / "packed/model", "gztar", folder)
-    assert tree(tfio.publish(Path(archive).parent, base)) == weights | {"config.json": b"{}"}
-    assert tree(tfio.publish(f"{folder}/model.safetensors.index.json", base)) == weights
+    assert model_files(tfio.publish(Path(archive).parent, base)) == weights | {"config.json": b"{}"}
+    assert model_files(tfio.publish(f"{folder}/model.safetensors.index.json", base)) == weights
     tfio.save_safetensors(f"{folder}/one.safetensors", models.weights(2))
     version = tfio.publish(f"{folder}/one.safetensors", base)
-    assert tfio.listdir(version) == ["_SUCCESS", "one.safetensors"]
+    assert tfio.listdir(version) == [MANIFEST, "_SUCCESS", "one.safetensors"]
 
 
 @pytest.mark.parametrize("kind", ["gztar", "zip"])
 @quick_on_local_only
 def test_an_archive_is_unpacked(base, model, tmp_path, kind):
     archive = shutil.make_archive(tmp_path / "packed/model", kind, tmp_path, "model")
-    assert tree(tfio.publish(archive, base)) == tree(model)
+    assert model_files(tfio.publish(archive, base)) == tree(model)
     flip(shard_of(model))
     shutil.make_archive(tmp_path / "packed/model", kind, tmp_path, "model")
     assert "damaged" in fails("publish", archive, base)
@@ -171,7 +171,7 @@ def test_racing_publishers_get_different_numbers(base, tmp_path):
     with ThreadPoolExecutor(6) as threads:
         published = list(threads.map(lambda source: tfio.publish(source, base), sources))
     assert sorted(published) == [f"{base}/{number}" for number in range(1, 7)]
-    assert [tree(uri) for uri in published] == [tree(source) for source in sources]
+    assert [model_files(uri) for uri in published] == [tree(source) for source in sources]
 
 
 def test_a_folder_that_appears_after_the_listing_is_passed_over(proxy, s3_server, model):
@@ -212,7 +212,7 @@ tfio.publish({model!r}, {base!r}, progress=die_in_upload)"""
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert complete(base) == []
     assert tfio.exists(f"{base}/1") != os.path.isabs(base)
-    assert tree(tfio.publish(model, base)) == tree(model)
+    assert model_files(tfio.publish(model, base)) == tree(model)
     assert complete(base) == ["2"]
     assert not os.listdir(tempfile.tempdir)
 
@@ -249,5 +249,5 @@ def test_a_disk_that_cant_rename_folders_gets_the_files_one_by_one(local_root, m
         rename(source, target, **options)
 
     monkeypatch.setattr(os, "rename", rename_files)
-    assert tree(tfio.publish(model, local_root)) == tree(model)
+    assert model_files(tfio.publish(model, local_root)) == tree(model)
     assert tfio.listdir(local_root) == [".tfio-claims", "1"]

@@ -10,6 +10,7 @@ from tests.cli.running import fails, ok, run
 from tests.loaders.hooked import Hooked
 from tests.support.files import read, tree, write
 from tests.tools import models
+from tests.versions.support import model_files
 from tfio.plugin import Capability
 
 
@@ -127,7 +128,7 @@ def test_a_new_version_is_marked_last(kind, command, memory_root):
             "publish": lambda: tfio.publish(source, watched.root),
         }[command]
     )
-    assert tree(f"{watched.root}/1") == files
+    assert (model_files if command == "publish" else tree)(f"{watched.root}/1") == files
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -11,8 +11,9 @@ import pytest
 import tfio
 from tests.support.files import tree, write
 from tests.tools import models
+from tests.versions.support import model_files
 from tfio.plugin import Capability, Filesystem, Plugin, Scheme
-from tfio.versions import numbers as versions
+from tfio.versions.numbers import has_marker
 from tfio_plugins.local import LocalFile, LocalFilesystem, MappedRegion
 from tfio_plugins.local.writer import InPlaceWriter
 
@@ -140,7 +141,7 @@ def assert_publishers_get_their_own_numbers(base, tmp_path, count):
     won = race(lambda number: tfio.publish(sources[number], base), list(sources))
     assert len(set(won.values())) == count
     for number, version in won.items():
-        assert tree(version) == tree(sources[number]) | {"_SUCCESS": b""}
+        assert model_files(version) == tree(sources[number]) | {"_SUCCESS": b""}
 
 
 def test_without_exclusive_create_two_publishers_get_different_numbers(mount, tmp_path):
@@ -177,11 +178,11 @@ def test_without_atomic_rename_a_versions_folder_appears_before_it_is_complete(
     unfinished = []
 
     def look(*_):
-        for version in versions.list_versions(base) if tfio.exists(base) else []:
-            if versions.is_complete(base, version):
-                assert tree(f"{base}/1") == tree(model)
+        for version in tfio.glob(f"{base}/[0-9]*"):
+            if has_marker(version):
+                assert model_files(version) == tree(model)
             else:
                 unfinished.append(version)
 
-    assert tree(tfio.publish(model, base, progress=look)) == tree(model)
+    assert model_files(tfio.publish(model, base, progress=look)) == tree(model)
     assert bool(unfinished) == (not capabilities)

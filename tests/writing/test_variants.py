@@ -9,6 +9,7 @@ from tests.cli.running import ok
 from tests.loaders.hooked import Hooked
 from tests.support.files import tree, write
 from tests.tools.models import loaded_version, weights, write_safetensors
+from tests.versions.support import model_files
 
 SPELLINGS = [
     ("{}.fp16-0000{}-of-00002.safetensors", "{}.safetensors.index.fp16.json"),
@@ -41,7 +42,7 @@ def test_alone_it_loads_verifies_and_is_published(make_variant, memory_root, tmp
     assert loaded_version(memory_root, index) == loaded_version(memory_root, "") == 16
     assert tfio.verify(memory_root).tensors == 2 and tfio.verify(memory_root).ok
     version = tfio.publish(f"{memory_root}/{index}", tmp_path)
-    assert tree(version) == tree(memory_root) | {"_SUCCESS": b""}
+    assert model_files(version) == tree(memory_root) | {"_SUCCESS": b""}
     tfio.remove(f"{memory_root}/{index}")
     (problem,) = tfio.verify(memory_root).problems
     assert problem.file.endswith(".safetensors.index.fp16.json")
