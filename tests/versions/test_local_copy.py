@@ -20,7 +20,9 @@ OTHER_KINDS = [pytest.param(k, marks=pytest.mark.exhaustive) for k in KINDS if k
 
 
 @pytest.fixture(autouse=True)
-def temporary(tmp_path, monkeypatch):
+def temporary(request, tmp_path, monkeypatch):
+    for name in {"root", "proxy"}.intersection(request.fixturenames):
+        request.getfixturevalue(name)  # A server's data must outlast this test.
     (folder := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setenv("TMPDIR", str(folder))

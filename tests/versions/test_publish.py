@@ -29,10 +29,11 @@ def model(tmp_path):
 @pytest.fixture(params=["local", "s3"])
 def base(request, tmp_path, monkeypatch):
     """A base that takes a version by a rename, and one that takes it file by file."""
+    root = request.getfixturevalue(f"{request.param}_root")  # A server outlasts this TMPDIR.
     (tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
-    return request.getfixturevalue(f"{request.param}_root") + "/serving"
+    return f"{root}/serving"
 
 
 quick_on_local_only = pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from tfio.tensors.layouts.base import (
 )
 from tfio.tensors.locate_in_archive import Find, with_archives
 from tfio.tensors.probes import Probes, is_url, names_or_reason
+from tfio.tensors.published import checking, note_listing
 
 _MOST_SEARCHES = 3
 
@@ -44,7 +45,12 @@ def latest_checkpoint(directory: PathArg) -> str | None:
     checkpoint, and `InvalidArgumentError` for several checkpoints with no state file. A refusal
     or an outage is raised too, so that training never restarts by accident.
     """
-    folder, probes = as_uri(directory) or ".", Probes()
+    with checking(folder := as_uri(directory) or "."):
+        return _latest_in(folder)
+
+
+def _latest_in(folder: str) -> str | None:
+    probes = Probes()
     # An .npz file in a run's folder is more often data than weights, and nothing tells which.
     layouts = [layout for layout in LAYOUTS if not layout.secondary or layout is keras.LAYOUT]
 
@@ -140,6 +146,8 @@ def _search(search: Search, layouts: Sequence[Layout]) -> Match:
     if journal.NAME in listed and not journal.is_lock(uri):
         raise _BeingReplaced("", uri)
     names = search.listed = dict.fromkeys(listed)
+    if listed:
+        note_listing(uri, names)
     for secondary in (False, True):
         peers = [layout for layout in layouts if layout.secondary == secondary]
         if found := [match for layout in peers for match in layout.match_listing(search, names)]:

@@ -7,40 +7,49 @@ arrived, so it adds no round trip.
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import posixpath
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
 from tfio.core import uri as uris
-from tfio.core.defaults import ignoring
-from tfio.core.errors import Code
+from tfio.core.errors import AbortedError
 from tfio.core.interface import Capability
 from tfio.core.registry import as_uri, resolve
-from tfio.formats import limits, manifest, signature
+from tfio.formats import manifest, signature
 from tfio.formats.manifest import Manifest
-from tfio.io.read.blocks import AlteredError, Blocks, RunningCrcs, expecting, wrong_size
+from tfio.io import files
+from tfio.io.read.blocks import (
+    AlteredError,
+    Blocks,
+    Expectation,
+    RunningCrcs,
+    expectation,
+    expecting,
+    wrong_size,
+)
 from tfio.io.read.reader import Reader
-from tfio.io.runtime.pool import submit
 from tfio.tensors import views
-from tfio.tensors.layouts import journal
+from tfio.tensors.layouts import journal, pending
+from tfio.tensors.layouts.saved_model import VERSION_MARKERS
 from tfio.tensors.layouts.version import COMPLETE
-from tfio.tensors.pins import Pin, confirm
-from tfio.tensors.probes import is_url, parsing, read_whole, split_query
+from tfio.tensors.manifest_file import PREFETCH_BYTES as PREFETCH_BYTES
+from tfio.tensors.manifest_file import ManifestFile
+from tfio.tensors.pins import REPLACED, Pin, confirm
+from tfio.tensors.probes import errors_name, is_url, named_in, split_query
 
 MIRROR_RECORD = ".tfio-mirror.json"
 BOOKKEEPING = (manifest.NAME, signature.NAME, COMPLETE, MIRROR_RECORD)  # No manifest lists these.
 AUTHORITY = "the version's manifest"
 UNLISTED = "it was added after the version was published"
+MISSING = "the file is missing"
 LARGEST_NUMBER = 2**63 - 1  # TensorFlow Serving reads a version as an int64.
-PREFETCH_BYTES = 16 << 20  # A manifest or a signature of up to this size takes one request.
 VERIFIED = "verified"  # The scheme that checks a signature, and so needs no manifest.
 _DIGITS = re.compile(r"[0-9]{1,255}")
 _MOST_LOOKUPS = 3
-# How stores say that a name is missing, to one who may not list them.
-_HIDDEN = (Code.PERMISSION_DENIED, Code.UNAUTHENTICATED, Code.INVALID_ARGUMENT)
 
 
 def number_of(name: str) -> int | None:
@@ -77,97 +86,136 @@ def blocks_in(listed: Manifest, name: str, size: int) -> RunningCrcs:
         raise AlteredError(UNLISTED)
     if size != file.size:
         raise wrong_size(size, file.size, AUTHORITY)
-    return RunningCrcs(manifest.crc_block_bytes(size), file.crc32c, AUTHORITY)
+    return RunningCrcs(manifest.crc_block_bytes(size), file.crc32c, AUTHORITY, manifest.START_BYTES)
 
 
-class Published:
-    """A folder that may have a manifest, which is fetched in the background."""
+class Published(Expectation):
+    """A folder that may have a manifest."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        with expecting(None):
-            self._opening = submit(self._open)
-            self._reading = submit(self._read)
-
-    def _open(self) -> Reader | None:
-        with ignoring(*_HIDDEN):
-            return Reader.find(uris.join(self.folder, manifest.NAME), prefetch=PREFETCH_BYTES)
-        return None
-
-    def _read(self) -> Manifest | None:
-        if not (file := self.file):
-            return None
-        file.skip_checksum()  # That takes a request, and damage shows as a mismatch anyway.
-        file.skip_disk_cache()
-        with parsing(file):
-            return manifest.decode(read_whole(file, limits.JSON_BYTES))
+        self._place = folder  # or its view, once a file has been read through a journal
+        self.source = ManifestFile(folder)
 
     @property
     def file(self) -> Reader | None:
-        return self._opening.result()
+        return self.source.file
 
     @property
     def manifest(self) -> Manifest | None:
-        return self._reading.result()
+        return fetched.manifest if (fetched := self.source.fetched) else None
 
-    def blocks_of(self, uri: str, size: int) -> Blocks | None:
-        name = name_within(uri, self.folder)
-        if not name or is_bookkeeping(name) or not (file := self.file):
+    def name_of(self, uri: str) -> str | None:
+        return name_within(pending.plain(uri), pending.plain(self.folder))
+
+    def blocks_of(self, uri: str, size: int, version: str | None) -> Blocks | None:
+        if not (name := self.name_of(uri)) or is_bookkeeping(name):
             return None
-        if not size and (listed := self.manifest):  # No read will check it.
-            try:
-                return blocks_in(listed, name, size)
-            except AlteredError as error:
-                raise AlteredError(error.message, uri) from None
-        return _Awaited(self, file.source.cache_version, name, size)
+        if uri.startswith(pending.PREFIX) and not self._place.startswith(pending.PREFIX):
+            view = pending.view_of(self.folder)  # The journal may bring another manifest.
+            self.source, self._place = ManifestFile(view), view
+        if not (file := (source := self.source).file):
+            return None
+        pin = Pin(uris.absolute(uri), size, version, hashlib.sha256().digest())
+        blocks = _Awaited(source, pin, file.source.cache_version, name, size)
+        if not size:  # No read will check it.
+            with errors_name(uri):
+                blocks.check(0, [])
+        return blocks
+
+    def refuse_lost(self, names: Collection[str]) -> None:
+        """Raise if the manifest lists one of these files, which were not found."""
+        fetched = self.source.fetched
+        if not fetched or not (lost := fetched.manifest.files.keys() & names):
+            return
+        uri = named_in(self._place, min(lost))
+        with expecting(None):
+            markers = (uris.join(self._place, name) for name in VERSION_MARKERS)
+            if not any(map(files.stat_if_visible, markers)) or Reader.find(uri):
+                raise AbortedError(REPLACED, self.folder)  # It is being published or removed.
+            confirm([fetched.pin])
+        raise AlteredError(MISSING, pending.plain(uri))
 
 
 @dataclass(frozen=True)
 class _Awaited:
     """A file's blocks, while the manifest may still be on its way."""
 
-    published: Published = field(compare=False)
+    source: ManifestFile = field(compare=False)
+    pin: Pin = field(compare=False)
     manifest_version: Hashable
     name: str
     size: int
+    start_bytes = manifest.START_BYTES
 
     @property
     def block_bytes(self) -> int:
         return manifest.crc_block_bytes(self.size)
 
-    def _arrived(self) -> RunningCrcs:
-        listed = self.published.manifest
-        assert listed is not None
-        return blocks_in(listed, self.name, self.size)
-
     def check(self, offset: int, buffers: Sequence[memoryview]) -> None:
-        self._arrived().check(offset, buffers)
+        fetched = self.source.fetched
+        assert fetched is not None
+        try:
+            blocks_in(fetched.manifest, self.name, self.size).check(offset, buffers)
+        except AlteredError:
+            self.source.drop_cached()
+            with expecting(None):  # The two may be from before and after a replacement.
+                confirm([fetched.pin, self.pin])
+            raise
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        blocks = self._arrived()
-        return RunningCrcs, (blocks.block_bytes, blocks.table, blocks.authority)
 
-
-class Manifests:
+class Manifests(Expectation):
     """Those of the nearest numbered folders that a URI names or lies in."""
 
-    def __init__(self, uri: str) -> None:
-        self._uri = uris.absolute(uri)
-        self.candidates = [Published(folder) for folder in _numbered_folders(self._uri)]
+    def __init__(self, candidates: list[Published]) -> None:
+        self._candidates = candidates
+        self._opened: set[str] = set()
+        self._missed: set[str] = set()
+        self._listings: dict[str, Collection[str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Manifests, (self._uri,)
+        return Manifests, ([self.found] if self.found else [],)
 
     @property
     def found(self) -> Published | None:
-        return next((candidate for candidate in self.candidates if candidate.file), None)
+        return next((candidate for candidate in self._candidates if candidate.file), None)
 
-    def blocks_of(self, uri: str, size: int) -> Blocks | None:
-        found = self.found
-        return found.blocks_of(uri, size) if found else None
+    def blocks_of(self, uri: str, size: int, version: str | None) -> Blocks | None:
+        self._opened.add(uri)
+        return found.blocks_of(uri, size, version) if (found := self.found) else None
+
+    def note_missing(self, uri: str) -> None:
+        self._missed.add(uri)
+
+    def note_listing(self, folder: str, names: Collection[str]) -> None:
+        self._listings[folder] = names
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """A lost file can make a loader take another, such as a model's fp16 variant. That is
+        looked for afterwards, when the manifest has arrived."""
+        with expecting(self):
+            yield
+        found = self.found if self._missed or self._listings else None
+        if not (found and (listed := found.manifest)):
+            return
+        missed = {found.name_of(uri) or "" for uri in self._missed.copy()}
+        for folder, present in self._listings.items():
+            if name := found.name_of(uris.join(folder, "_")):
+                inner, parts = posixpath.dirname(name), map(posixpath.split, listed.files)
+                missed |= {uris.join(a, b) for a, b in parts if a == inner and b not in present}
+        found.refuse_lost(missed - set(map(found.name_of, self._opened.copy())))
 
 
-def _numbered_folders(uri: str) -> list[str]:
+def note_listing(folder: str, names: Collection[str]) -> None:
+    """Tell the load's manifests which names it chooses a model from."""
+    if isinstance(expected := expectation.get(), Manifests):
+        expected.note_listing(folder, names)
+
+
+def versions_around(uri: str) -> list[Published]:
+    """The numbered folders that a URI names or lies in, nearest first."""
+    uri = uris.absolute(uri)
     if uris.scheme_of(uri) == VERIFIED or split_query(uri)[1] or not uris.split(uri)[2]:
         return []
     folders: list[str] = []
@@ -176,39 +224,38 @@ def _numbered_folders(uri: str) -> list[str]:
         if number_of_folder(folder) is not None:
             folders.append(folder)
         folder = uris.parent(folder)
-    return folders
+    return list(map(Published, folders))
 
 
 @contextlib.contextmanager
 def checking(path: uris.PathArg, *, enabled: bool = True) -> Iterator[Manifests | None]:
     """Files of a published version at `path` that the block opens are checked as they are read."""
-    manifests = Manifests(uri) if enabled and (uri := as_uri(path)) else None
-    if not (manifests and manifests.candidates):
+    if not (enabled and (uri := as_uri(path)) and (candidates := versions_around(uri))):
         yield None
         return
+    manifests = Manifests(candidates)
     try:
-        with expecting(manifests):
+        with manifests.applied():
             yield manifests
-    except AlteredError:
-        if (found := manifests.found) and found.file:  # The whole version may have been replaced.
-            confirm([Pin.of(found.file)])
+    except BaseException:
+        for candidate in candidates:
+            candidate.source.abandon()
         raise
 
 
 def checked_uri(uri: str, manifests: Manifests | None) -> str:
-    """A URI of a file in a published version that any later reader gets checked bytes from.
+    """A URI of an asset in a published version that any later reader gets checked bytes from.
 
-    A local file keeps its path, which other programs can open, and is checked now.
+    A local one keeps its path, which other programs can open, and is checked now.
     """
     found = manifests.found if manifests else None
-    if not (found and found.file and (name := name_within(uri, found.folder))):
+    if not (found and (fetched := found.source.fetched) and (name := found.name_of(uri))):
         return uri
-    if found.file.source.is_remote:
-        digest = views.digest_of(read_whole(found.file, limits.JSON_BYTES))
-        return uris.join(views.spelled(VERIFIED, found.folder), f"manifest-{digest}", name)
-    if listed := found.manifest:
-        for each in (each for each in listed.files if (each + "/").startswith(name + "/")):
-            with Reader.open(uris.join(found.folder, each)) as file:
-                for _ in file.views(0, file.size):
-                    pass
+    if resolve(uri).mount.has(Capability.REMOTE) and not uri.startswith(pending.PREFIX):
+        return uris.join(views.spelled(VERIFIED, found.folder), f"manifest-{fetched.digest}", name)
+    listed = fetched.manifest.files
+    for each in [name] if name in listed else [n for n in listed if n.startswith(name + "/")]:
+        with Reader.open(uri + each.removeprefix(name)) as file:
+            for _ in file.views(0, file.size):
+                pass
     return uri

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,6 @@ from tfio.formats.saved_model import (
     MetaGraph,
     Signature,
 )
-from tfio.io.read.blocks import Expectation, expecting
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import alongside
 from tfio.tensors.archives.members import kind_of
@@ -37,7 +37,7 @@ from tfio.tensors.layouts.saved_model import (
 from tfio.tensors.locate import find_anywhere
 from tfio.tensors.pins import Pin, confirming, unless_replaced
 from tfio.tensors.probes import named_in, split_query
-from tfio.tensors.published import checked_uri, checking
+from tfio.tensors.published import Manifests, checked_uri, checking
 from tfio.tensors.source import TensorSource
 
 
@@ -62,7 +62,7 @@ class SavedModel:
     variables: Checkpoint | None = field(repr=False)
     tensorflow_version: str
     _graph: Pin | None = field(default=None, repr=False, compare=False)
-    _expected: Expectation | None = field(default=None, repr=False, compare=False)
+    _manifests: Manifests | None = field(default=None, repr=False, compare=False)
     _keeps_archive_open: Reader | None = field(default=None, repr=False, compare=False)
 
     def __repr__(self) -> str:
@@ -79,7 +79,8 @@ class SavedModel:
         """
         if self._graph is None:
             return read_fingerprint(self.uri)
-        with unless_replaced([self._graph]), expecting(self._expected):
+        checked = self._manifests.applied() if self._manifests else contextlib.nullcontext()
+        with unless_replaced([self._graph]), checked:
             file = Reader.find(join(parent(self._graph.uri), FINGERPRINT))
             with confirming([self._graph]):
                 return fingerprint_in(file)
@@ -118,7 +119,7 @@ def load_saved_model(
         variables=Checkpoint(source, verify) if source else None,
         tensorflow_version=graph.tensorflow_version,
         _graph=pins[0],
-        _expected=manifests,
+        _manifests=manifests,
         _keeps_archive_open=model_file(location) if location.probes.archive else None,
     )
 

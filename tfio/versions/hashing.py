@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from tfio.formats.checksum import crc32c
-from tfio.formats.manifest import SHA256_BLOCKS, ListedFile, crc_block_bytes
-from tfio.io.read.blocks import CRC_BYTES, sha256_table
+from tfio.formats.manifest import SHA256_BLOCKS, ListedFile, crc_ends
+from tfio.io.read.blocks import CRC_BYTES
 from tfio.io.read.ranges import Range, read_ranges
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.buffers import scratch, transfer_budget
@@ -49,22 +51,34 @@ def windows(file: Reader, start: int, end: int) -> Iterator[memoryview]:
 
 
 def describe(
-    sources: Mapping[str, str], sha256_block: int, progress: Progress = SILENT
+    sources: Mapping[str, str],
+    sha256_block: int,
+    progress: Progress = SILENT,
+    whole: dict[str, bytes] | None = None,
 ) -> dict[str, ListedFile]:
-    """What a manifest says of each file. `sources` has their URIs by name."""
+    """What a manifest says of each file. `sources` has their URIs by name.
+
+    `whole`, if given, is filled with the SHA-256 of each whole file, for a signature.
+    """
     found = {}
 
     def describe_one(name: str, file: Reader) -> None:
         file.refuse_encoded()
         progress.expect(file.size)
-        crcs, digests = [0], []
+        ends, crcs, running = crc_ends(file.size), [0], hashlib.sha256()
+        digests: list[bytes] = []
         stored = file.new_checksum() if file.size else None
         offset = 0
         for window in progress.counting(windows(file, 0, file.size)):
-            blocks = _pieces(window, sha256_block)
-            steps = [partial(sha256_table, [block], 0, sha256_block) for block in blocks]
-            first = partial(_extend_crcs, crcs, _pieces(window, crc_block_bytes(file.size)))
-            digests += run_all(lambda step: step(), [first, *steps])
+            cuts = ends[len(crcs) - 1 : bisect.bisect(ends, offset + len(window))]
+            spans = itertools.pairwise([offset, *cuts])
+            pieces = [window[start - offset : end - offset] for start, end in spans]
+            steps: list[Callable[[], bytes | None]] = [partial(_extend_crcs, crcs, pieces)]
+            if whole is not None:
+                steps.insert(0, partial(running.update, window))
+            for at in range(0, len(window), sha256_block):
+                steps.append(partial(_sha256, window[at : at + sha256_block]))
+            digests += filter(None, run_all(lambda step: step(), steps))
             if stored:
                 stored.add(offset, [window])
             offset += len(window)
@@ -72,15 +86,17 @@ def describe(
             file.check(stored)
         table = b"".join(crc.to_bytes(CRC_BYTES) for crc in crcs[1:])
         found[name] = ListedFile(file.size, table, b"".join(digests))
+        if whole is not None:
+            whole[name] = running.digest()
 
     with_each_file(sources, lambda name: Reader.open(sources[name]), describe_one)
     return found
 
 
-def _pieces(data: memoryview, size: int) -> list[memoryview]:
-    return [data[at : at + size] for at in range(0, len(data), size)]
+def _sha256(data: memoryview) -> bytes:
+    return hashlib.sha256(data).digest()
 
 
-def _extend_crcs(crcs: list[int], blocks: list[memoryview]) -> bytes:
-    crcs[-1:] = itertools.accumulate(blocks, lambda crc, b: crc32c(b, crc), initial=crcs[-1])
-    return b""
+def _extend_crcs(crcs: list[int], pieces: list[memoryview]) -> None:
+    for piece in pieces:
+        crcs.append(crc32c(piece, crcs[-1]))

@@ -32,8 +32,8 @@ from tfio.tensors.published import Manifests, Published, checking
 from tfio.tools.fetch import Snapshot, archive_kind, fetch
 from tfio.tools.verify import verify_formats
 from tfio.versions import numbers
+from tfio.versions.audit import check_copy, check_in_place
 from tfio.versions.numbers import COMPLETE, marker_among, number_of
-from tfio.versions.verify import check_copy, check_in_place
 
 _NO_MODEL = (NoCheckpointError, UnsupportedFileError, InvalidArgumentError, UnimplementedError)
 
@@ -129,7 +129,7 @@ def _check(path: str, source: str, version: Published | None, *, is_fetched: boo
     if os.path.isdir(path):
         _require_complete(source, path)
     with expecting(None):
-        if version is None:
+        if not (version and version.manifest):
             if not os.path.exists(os.path.join(path, manifest.NAME)):
                 numbers.refuse_lost_manifest(uris.as_folder(source))
             _check_formats(path, source)

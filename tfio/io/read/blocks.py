@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,7 +27,10 @@ class AlteredError(DataLossError):
 
 
 class Blocks(Hashable, Protocol):
-    """What one file must hold. Two are equal only if they demand the same."""
+    """What one file must hold. Two are equal only if they demand the same.
+
+    One that has `start_bytes` can also check just so many of the first bytes.
+    """
 
     @property
     def block_bytes(self) -> int: ...
@@ -35,9 +39,13 @@ class Blocks(Hashable, Protocol):
         """Raise `AlteredError` unless these whole, consecutive blocks are right."""
 
 
-class Expectation(Protocol):
-    def blocks_of(self, uri: str, size: int) -> Blocks | None:
+class Expectation(ABC):
+    @abstractmethod
+    def blocks_of(self, uri: str, size: int, version: str | None) -> Blocks | None:
         """What a file that has just been opened must hold, if anything is known of it."""
+
+    def note_missing(self, uri: str) -> None:  # noqa: B027
+        """A search has not found this file, or was refused it."""
 
 
 expectation: ContextVar[Expectation | None] = ContextVar("expectation", default=None)
@@ -54,11 +62,15 @@ def expecting(expected: Expectation | None) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class RunningCrcs:
-    """The CRC-32C of all bytes up to each block's end, so one pass checks any run of blocks."""
+    """The CRC-32C of all bytes up to each block's end, so one pass checks any run of blocks.
+
+    If `start_bytes` is less than a block, the table begins with the CRC of so many bytes.
+    """
 
     block_bytes: int
     table: bytes = field(repr=False)
     authority: str
+    start_bytes: int = 0
 
     def check(self, offset: int, buffers: Sequence[memoryview]) -> None:
         crc, end = self._before(offset), offset
@@ -68,7 +80,8 @@ class RunningCrcs:
             raise mismatch(offset, end, self.authority)
 
     def _before(self, offset: int) -> int:
-        end = -(-offset // self.block_bytes) * CRC_BYTES
+        has_start = 0 < self.start_bytes < min(offset, self.block_bytes)
+        end = (-(-offset // self.block_bytes) + has_start) * CRC_BYTES
         return int.from_bytes(self.table[end - CRC_BYTES : end]) if end else 0
 
 
@@ -125,10 +138,12 @@ def fill_checked(
     end = offset + sum(map(len, buffers))
     if end == offset:
         return
-    before, after = offset % blocks.block_bytes, min(-end % blocks.block_bytes, size - end)
+    start_bytes = getattr(blocks, "start_bytes", 0)
+    step = start_bytes if end <= start_bytes else blocks.block_bytes
+    before, after = offset % step, min(-end % step, size - end)
     # Other threads write to the shared buffer too, so it can't be checked.
     own = [scratch(len(one)) if one.obj is DISCARDED.obj else one for one in buffers]
-    whole = [*map(scratch, filter(None, [before])), *own, *map(scratch, filter(None, [after]))]
+    whole = [*([scratch(before)] if before else []), *own, *([scratch(after)] if after else [])]
     try:
         fill(offset - before, whole)
         blocks.check(offset - before, whole)

@@ -63,14 +63,18 @@ class Reader:
 
         That brings up to `prefetch` bytes along, where the plugin can.
         """
-        location = resolve(path)
-        file = look_up(location, lambda fs, at: find_file(fs, at, prefetch_bytes=prefetch))
+        location, file = resolve(path), None
+        try:
+            file = look_up(location, lambda fs, at: find_file(fs, at, prefetch_bytes=prefetch))
+        finally:
+            if file is None and (expected := expectation.get()):
+                expected.note_missing(location.uri)
         return None if file is None else cls._of(location, file)
 
     @classmethod
     def _of(cls, location: Location, file: RandomAccessFile) -> Reader:
         source, expected = FileVersion.of(location, file), expectation.get()
-        if expected and (blocks := expected.blocks_of(location.uri, source.size)):
+        if expected and (blocks := expected.blocks_of(location.uri, source.size, source.version)):
             source.expect(blocks)
         return cls(source)
 

@@ -29,13 +29,14 @@ from tfio.tensors.published import BOOKKEEPING, Published
 from tfio.tools.fetch import Snapshot, fetch
 from tfio.tools.verify import verify_formats
 from tfio.versions import numbers
+from tfio.versions.audit import differences, raise_first
 from tfio.versions.mirror import snapshot
 from tfio.versions.mirror.folder import Folder, seal
 from tfio.versions.mirror.inventory import Inventory
 from tfio.versions.mirror.reuse import LocalBlocks
 from tfio.versions.signing.keys import PublicKey
 from tfio.versions.signing.signed import MISSING, UNSIGNED, Signed, read_signature
-from tfio.versions.verify import differences, may_go_unsigned, raise_first, signature_problems
+from tfio.versions.verify import may_go_unsigned, signature_problems
 
 _REJECTIONS = (DataLossError, EncodedFileError, UnimplementedError)
 

@@ -47,7 +47,7 @@ class Inventory:
             if touched and self.key:  # A CRC does not stand in for a signature.
                 return None
             crcs = run_all(_crc, [folder / name for name in touched])
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        except OSError:  # A bad sector too.
             return None
         is_same = crcs == [self.crcs[name] for name in touched]
         return dataclasses.replace(self, stats=stats) if is_same else None

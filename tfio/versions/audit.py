@@ -1,0 +1,197 @@
+"""Comparing all of a folder with its manifest or signature, reading each byte once."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from tfio.core import uri as uris
+from tfio.core.defaults import ignoring
+from tfio.core.errors import (
+    Code,
+    DataLossError,
+)
+from tfio.core.registry import resolve
+from tfio.formats.manifest import Manifest
+from tfio.io import trees
+from tfio.io.read.blocks import AlteredError, Blocks, Expectation, expecting
+from tfio.io.read.reader import Reader
+from tfio.io.runtime.progress import SILENT, Progress
+from tfio.tensors import published
+from tfio.tensors.layouts import pending
+from tfio.tensors.pins import Pin, confirm
+from tfio.tensors.probes import named_in
+from tfio.tensors.published import MISSING, Published
+from tfio.tools.verify import Problem, Verification
+from tfio.versions import numbers
+from tfio.versions.hashing import windows, with_each_file
+
+
+@dataclass(eq=False)
+class Audit(Expectation):
+    """Notes the blocks that the formats' checks read, and afterwards reads all the others.
+
+    With `prefix`, only the files that begin with it, and those that they lead to, are checked.
+    """
+
+    folder: str
+    names: Collection[str]
+    blocks_in: Callable[[str, int], Blocks]
+    prefix: str = ""
+    start: str = ""  # the URI that `prefix` stands for
+    problems: list[Problem] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    pins: list[Pin] = field(default_factory=list)  # Damage is reported only if these hold.
+    _read: dict[str, set[int]] = field(default_factory=dict)
+    _altered: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.prefix
+
+    def blocks_of(self, uri: str, size: int, version: str | None) -> Blocks | None:
+        name = published.name_within(uri, self.folder)
+        if name is None or (name not in self.names and published.is_bookkeeping(name)):
+            return None
+        if name in self.names or not self.is_whole:
+            with self.noting(name):
+                blocks = self.blocks_in(name, size)
+                return _Noted(self, name, blocks, self._read.setdefault(name, set()))
+        return None
+
+    @contextlib.contextmanager
+    def noting(self, name: str) -> Iterator[None]:
+        """One problem is enough for a file."""
+        try:
+            yield
+        except AlteredError as error:
+            self._altered.setdefault(name, error.message)
+
+    def complete(self, report: Verification, progress: Progress) -> Verification:
+        def find(name: str) -> Reader | None:
+            if name in self._altered:
+                return None
+            if not (file := Reader.find(named_in(self.folder, name))):
+                self._altered[name] = MISSING
+            return file
+
+        def read_rest(name: str, file: Reader) -> None:
+            if name in self._altered:
+                return
+            step, done = file.source.alignment, self._read[name]
+            groups = itertools.groupby(range(-(-file.size // step)), done.__contains__)
+            for run in [[*blocks] for is_done, blocks in groups if not is_done]:
+                start, end = run[0] * step, min((run[-1] + 1) * step, file.size)
+                progress.expect(end - start)
+                for _ in progress.counting(windows(file, start, end)):
+                    if name in self._altered:
+                        return
+
+        # These are known from the listing, and a hostile manifest could name very many.
+        lost = {problem.file for problem in self.problems}
+        wanted = {*self._read, *(n for n in self.names if _begins_with(n, self.prefix))}
+        with expecting(self):
+            unseen = (name for name in sorted(wanted) if named_in(self.folder, name) not in lost)
+            with_each_file(unseen, find, read_rest)
+        found = [Problem(named_in(self.folder, n), None, why) for n, why in self._altered.items()]
+        covered = (f for f in report.unchecked if published.name_within(f, self.folder) in wanted)
+        unchecked = {*report.unchecked, *self.unchecked}.difference(covered)
+        report = dataclasses.replace(report, unchecked=tuple(sorted(unchecked)))
+        if self.problems or found:
+            with expecting(None):
+                confirm(self.pins)
+        return with_problems(report, [*self.problems, *found])
+
+
+def _begins_with(name: str, prefix: str) -> bool:
+    """Whether it is that file, or one of that folder's or that checkpoint's."""
+    return not prefix or (name + "/").startswith((prefix + "/", prefix + "."))
+
+
+@dataclass(frozen=True, eq=False)
+class _Noted:
+    audit: Audit
+    name: str
+    blocks: Blocks
+    read: set[int]
+
+    @property
+    def block_bytes(self) -> int:
+        return self.blocks.block_bytes
+
+    def check(self, offset: int, buffers: Sequence[memoryview]) -> None:
+        with self.audit.noting(self.name):
+            self.blocks.check(offset, buffers)
+        end = offset + sum(map(len, buffers))
+        self.read.update(range(offset // self.block_bytes, -(-end // self.block_bytes)))
+
+
+def audit_of_version(version: Published) -> Audit:
+    present = None
+    with ignoring(Code.PERMISSION_DENIED, Code.UNIMPLEMENTED):
+        tree = pending.scan(version.folder)
+        present = tree.files
+        version = version if tree.root == version.folder else Published(tree.root)
+    audit = audit_of_part(version, version.folder)
+    if present is not None and (listed := version.manifest):
+        audit.problems += differences(listed, present, version.folder)
+    return audit
+
+
+def audit_of_part(version: Published, uri: str) -> Audit:
+    """For a file, folder or checkpoint in a version."""
+    if not (fetched := version.source.fetched):
+        raise AlteredError(numbers.LOST_MANIFEST, version.folder)
+    listed, prefix = fetched.manifest, published.name_within(uri, version.folder) or ""
+    blocks_in, start = partial(published.blocks_in, listed), uri if prefix else ""
+    return Audit(version.folder, listed.files, blocks_in, prefix, start, pins=[fetched.pin])
+
+
+def check_copy(version: Published, source: str, copy: str) -> None:
+    """Raise if a copy of all or part of a version, whose bytes are checked, has other files."""
+    if os.path.isdir(copy) and (listed := version.manifest):
+        inner = published.name_within(uris.join(source, "_"), version.folder) or "_"
+        present = [inner[:-1] + name for name in trees.scan(copy).files]
+        raise_first(differences(listed, present, version.folder, inner[:-1]))
+
+
+def check_in_place(version: Published, source: str) -> None:
+    """Raise unless the version, or the file or folder of it at `source`, matches the manifest."""
+    if published.name_within(source, version.folder):
+        check_copy(version, source, resolve(source).path)
+        audit = audit_of_part(version, source)
+    else:
+        audit = audit_of_version(version)
+    raise_first(audit.complete(empty_report(source), SILENT).problems)
+
+
+def raise_first(problems: Sequence[Problem]) -> None:
+    for damage in problems[:1]:
+        tensor = "" if damage.tensor is None else f"tensor {damage.tensor!r}: "
+        raise DataLossError(tensor + damage.problem, damage.file)
+
+
+def empty_report(uri: str) -> Verification:
+    return Verification(uri, None, 0, 0, (), ())
+
+
+def differences(
+    listed: Manifest, present: Collection[str], folder: str, inner: str = ""
+) -> list[Problem]:
+    """The files that a version with these names has lost or gained, in its folder `inner`."""
+    lost = {name for name in listed.files if name.startswith(inner)}.difference(present)
+    if not (inner or numbers.marker_among(present) or numbers.marker_among(listed.files)):
+        lost.add(numbers.COMPLETE)
+    added = (n for n in present if n not in listed.files and not published.is_bookkeeping(n))
+    found = dict.fromkeys(lost, MISSING) | dict.fromkeys(added, published.UNLISTED)
+    return [Problem(named_in(folder, name), None, found[name]) for name in sorted(found)]
+
+
+def with_problems(report: Verification, more: Collection[Problem]) -> Verification:
+    problems = sorted({*report.problems, *more}, key=lambda p: (p.file, p.tensor or "", p.problem))
+    return dataclasses.replace(report, problems=tuple(problems))
