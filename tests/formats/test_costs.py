@@ -234,7 +234,8 @@ def test_graph_nodes_are_not_list_items():
 
 def test_tensors_may_be_named_like_the_fields_that_describe_them():
     names = ["dtype", "shape", "data_offsets", *map(str, range(100))]
-    start = safetensors.encode_header([(n, "int8", (1, 1)) for n in names], {"dtype": '"[{,' * 99})
+    text = safetensors.encode_json([(n, "int8", (1, 1)) for n in names], {"dtype": '"[{,' * 99})
+    start = safetensors.encode_header(text)
     spaced = json.dumps(json.loads(start[8:]), indent=2, sort_keys=True).encode()
     for header in (start[8:], spaced):
         assert list(safetensors.decode_header(header, 8 + len(header) + len(names))[0]) == names

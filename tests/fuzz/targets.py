@@ -130,9 +130,11 @@ def fuzz_safetensors(data):
 
 
 def seeds_safetensors():
-    data = safetensors.numpy.save({name: small_model()[name] for name in ("bias", "step")})
-    end = 8 + int.from_bytes(data[:8], "little")
-    return [data[8:end] + _SEPARATOR + data[end:]]
+    arrays = {name: small_model()[name] for name in ("bias", "step")}
+    ours = read(tfio.save_safetensors(f"{_FOLDER}/m.safetensors", arrays))
+    files = [safetensors.numpy.save(arrays), ours]
+    ends = {data: 8 + int.from_bytes(data[:8], "little") for data in files}
+    return [data[8:end] + _SEPARATOR + data[end:] for data, end in ends.items()]
 
 
 def fuzz_text(data):

@@ -179,6 +179,25 @@ def round_trip(folder):
     return weight.numpy().tolist(), [Path(path).name for path in manager.checkpoints]
 
 
+def merged(folder):
+    """TensorFlow reads, slices and merges tensors whose entries hold tfio's block checksums."""
+    import tfio
+
+    arrays = {name: sample("float32", (300, 256), seed) for seed, name in enumerate("ab")}
+    parts = [tfio.save_checkpoint(f"{folder}/{name}/part", {name: arrays[name]}) for name in arrays]
+    found = {"a": tf.train.load_checkpoint(parts[0]).get_tensor("a")}
+    tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=parts, destination_prefix=f"{folder}/ckpt")
+    (found["rows of b"],) = tf.raw_ops.RestoreV2(
+        prefix=f"{folder}/ckpt",
+        tensor_names=["b"],
+        shape_and_slices=["300 256 100,50:-"],
+        dtypes=[tf.float32],
+    )
+    found["b"] = tf.Variable(tf.zeros((300, 256)))
+    tf1.train.Saver({"b": found["b"]}).restore(None, f"{folder}/ckpt")
+    return arrays, {name: numpy.array(value) for name, value in found.items()}
+
+
 def replaced_often(folder):
     """TensorFlow restores and deletes a checkpoint whose shard count exceeds its files."""
     import tfio
@@ -200,7 +219,7 @@ def replaced_often(folder):
 if __name__ == "__main__":
     base = Path(sys.argv[1])
     steps = (dtypes, long_index, slices, max_shard_size, cut_strings, objects, v1, v1_shards)
-    for step in (*steps, meta_graphs, object_model, restored, round_trip, replaced_often):
+    for step in (*steps, meta_graphs, object_model, restored, round_trip, merged, replaced_often):
         try:
             answer = step(str(base / step.__name__))
         except Exception:

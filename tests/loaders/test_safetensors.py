@@ -12,7 +12,7 @@ from tests.formats.matrix import quick_on
 from tests.loaders.samples import NUMPY_TYPES, assert_same, exact, sample
 from tests.support.files import read, write
 from tfio.formats import arrays
-from tfio.formats.safetensors import encode_header
+from tfio.formats.safetensors import encode_header, encode_json
 
 TENSORS = {name: sample(name) for name in [*NUMPY_TYPES, "bfloat16"] if name != "complex128"} | {
     "scalar": sample("float32", ()),
@@ -84,6 +84,6 @@ def test_a_broken_set_of_shards(tmp_path):
 
 def test_the_library_reads_our_header():
     tensors = {name: array for name, array in TENSORS.items() if name != "bfloat16"}
-    header = encode_header([(n, a.dtype.name, a.shape) for n, a in tensors.items()], {"k": "v"})
-    data = b"".join([header, *map(arrays.stored_bytes, tensors.values())])
+    text = encode_json([(n, a.dtype.name, a.shape) for n, a in tensors.items()], {"k": "v"})
+    data = b"".join([encode_header(text), *map(arrays.stored_bytes, tensors.values())])
     assert_same(safetensors.numpy.load(data), tensors)

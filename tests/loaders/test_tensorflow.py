@@ -219,6 +219,18 @@ def test_the_data_file_is_tensorflows_byte_for_byte(base):
     assert ours.read_bytes() == (base / "dtypes.data-00000-of-00001").read_bytes()
 
 
+def test_tensorflow_ignores_the_block_checksums_and_a_merge_keeps_them(base):
+    arrays, restored = answer(base, "merged")
+    assert_same(restored, arrays | {"rows of b": arrays["b"][100:150]})
+    for shard in base.glob("merged/ckpt.data-*"):
+        shard.write_bytes(b"????" + shard.read_bytes()[4:])
+    checkpoint = tfio.open_checkpoint(base / "merged/ckpt")
+    for name, array in arrays.items():
+        assert exact(checkpoint.read(name, slice(100, 150))) == exact(array[100:150])
+        with pytest.raises(tfio.DataLossError, match="checksum"):
+            checkpoint.read(name, 0)
+
+
 def test_an_edited_checkpoint_restores_under_checkpoint_manager(base):
     assert answer(base, "round_trip") == ([10, 20], ["ckpt-1", "edited"])
 

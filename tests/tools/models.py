@@ -40,7 +40,8 @@ def make_model(folder, version, label=None, shard_bytes=None, **details):
 
 def write_safetensors(uri, tensors):
     described = [(name, array.dtype.name, array.shape) for name, array in tensors.items()]
-    parts = [safetensors.encode_header(described), *map(arrays.stored_bytes, tensors.values())]
+    header = safetensors.encode_header(safetensors.encode_json(described))
+    parts = [header, *map(arrays.stored_bytes, tensors.values())]
     write(str(uri), b"".join(parts))
 
 

@@ -69,7 +69,7 @@ def command(first: str, second: str, as_json: bool, **options: Any) -> None:
     is what a conversion changes: shortened names, a dropped object graph, qint8 stored as int8.
 
     A pattern may hold * ? and [set], is tried on the full and the short name, and may be given
-    more than once. --quick compares checksums, so it can't decide for V1 or safetensors.
+    more than once. --quick compares checksums, which V1 and others' safetensors lack.
     """
     from tfio.tools.diff.definitions import TEXT_GRAPH
     from tfio.tools.diff.models import diff

@@ -11,7 +11,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tfio.core.errors import DataLossError
-from tfio.formats import dtypes, limits, messages, slices, table
+from tfio.formats import block_crcs, dtypes, limits, messages, slices, table
+from tfio.formats.block_crcs import BLOCK_BYTES, BlockCrcs
+from tfio.formats.checksum import mask
 from tfio.formats.entry import (
     Piece,
     Shape,
@@ -27,6 +29,7 @@ from tfio.formats.entry import (
 
 INDEX_SUFFIX = ".index"
 SHARD_SUFFIX = re.compile(r"\.data-(\d{5})-of-(\d{5})\Z")
+_MOST_BLOCKS = 1 << 18  # Past 16 GiB the blocks grow, so that their CRCs stay at about 1 MiB.
 _Layout = Callable[[int, bytes], tuple[str, Shape, int | None]]
 
 
@@ -96,7 +99,18 @@ def _stored(message: Any, num_shards: int, layout: _Layout) -> TensorEntry:
         raise DataLossError(f"{dtype} {shape} takes {expected:,} bytes, but {size:,} are stored")
     if offset < 0 or size < 0 or not 0 <= shard < num_shards:
         raise DataLossError(f"it can't be {size:,} bytes at {offset:,} in shard {shard}")
-    return TensorEntry(dtype, shape, shard, offset, size, message.crc32c)
+    blocks = _decode_blocks(message) if size > BLOCK_BYTES else None
+    return TensorEntry(dtype, shape, shard, offset, size, message.crc32c, (), blocks)
+
+
+def _decode_blocks(message: Any) -> BlockCrcs | None:
+    """Only if they fit the entry, since another program may have kept them with other values."""
+    field = message.tfio_block_crcs
+    if not (field and (block_bytes := block_crcs.decode_block_bytes(field[0]))):
+        return None
+    blocks = BlockCrcs(block_bytes, field[1:])
+    is_complete = len(blocks.table) == block_crcs.table_bytes(message.size, block_bytes)
+    return blocks if is_complete and mask(blocks.up_to(message.size)) == message.crc32c else None
 
 
 def _partitioned(
@@ -137,6 +151,8 @@ def encode_index(entries: Mapping[str, TensorEntry], num_shards: int) -> bytes:
     header = messages.message_class("BundleHeader")(num_shards=num_shards, version={"producer": 1})
     items = [(b"", header.SerializeToString())]
     new_entry = messages.message_class("BundleEntry")
+    divided = sum(entry.size for entry in entries.values() if entry.blocks)
+    block_bytes = block_crcs.block_bytes_for(divided, _MOST_BLOCKS)
     for name, entry in entries.items():
         message = new_entry(
             dtype=dtypes.BY_NAME[entry.dtype].number,
@@ -146,5 +162,8 @@ def encode_index(entries: Mapping[str, TensorEntry], num_shards: int) -> bytes:
             size=entry.size,
             crc32c=entry.checksum,
         )
+        if blocks := entry.blocks:
+            size = max(block_bytes, blocks.block_bytes)
+            message.tfio_block_crcs = block_crcs.encode_block_bytes(size) + blocks.table_for(size)
         items.append((encode_name(name), message.SerializeToString()))
     return table.encode(items)

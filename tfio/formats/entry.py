@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from tfio.core.errors import DataLossError, Error, UnimplementedError
 from tfio.formats import dtypes, limits
+from tfio.formats.block_crcs import BLOCK_BYTES, CRC_BYTES, UNDIVIDED, BlockCrcs
+from tfio.formats.checksum import mask, unmask
 
 Shape = tuple[int, ...]
 
@@ -23,6 +25,17 @@ class TensorEntry(NamedTuple):  # not a dataclass, as an index may hold millions
     size: int
     checksum: int | None = None  # masked CRC-32C
     pieces: tuple[Piece, ...] = ()
+    blocks: BlockCrcs | None = None  # if tfio saved it, and it is larger than BLOCK_BYTES
+    window: Window | None = None  # for rows that `crop` has cut from a tensor
+
+
+class Window(NamedTuple):
+    """The least stored bytes that hold some rows, and can be checked."""
+
+    offset: int
+    size: int
+    checksum: int  # masked CRC-32C, continued from `crc_before`
+    crc_before: int = 0
 
 
 class Piece(NamedTuple):
@@ -68,7 +81,7 @@ def stored_parts(entry: TensorEntry) -> list[TensorEntry]:
 
 
 def crop(entry: TensorEntry, start: int, stop: int) -> TensorEntry:
-    """Rows of a fixed-width tensor, as a tensor. Whatever is cut loses its checksum."""
+    """Rows of a fixed-width tensor, as a tensor. What is cut can be checked only by a window."""
     if (start, stop) == (0, entry.shape[0]):
         return entry
     shape = (stop - start, *entry.shape[1:])
@@ -81,9 +94,34 @@ def crop(entry: TensorEntry, start: int, stop: int) -> TensorEntry:
             part = crop(piece.entry, first - top, last - top)
             pieces.append(Piece((first - start, *piece.start[1:]), part))
     place = pieces[0].entry if pieces else entry._replace(offset=entry.offset + start * row)
+    size, window = shape[0] * row, _window(entry, start * row, stop * row)
     return TensorEntry(
-        entry.dtype, shape, place.shard, place.offset, shape[0] * row, None, tuple(pieces)
+        entry.dtype, shape, place.shard, place.offset, size, None, tuple(pieces), window=window
     )
+
+
+def _window(entry: TensorEntry, start: int, stop: int) -> Window | None:
+    """For these bytes of a tensor. It adds at most two blocks to them."""
+    if start == stop or entry.checksum is None:
+        return None
+    if blocks := entry.blocks:
+        start -= start % blocks.block_bytes
+        stop = min(stop + -stop % blocks.block_bytes, entry.size)
+        checksum = mask(blocks.up_to(stop))
+        return Window(entry.offset + start, stop - start, checksum, blocks.up_to(start))
+    if entry.size - (stop - start) <= 2 * BLOCK_BYTES:
+        return Window(entry.offset, entry.size, entry.checksum)
+    return None
+
+
+def known_crcs(entry: TensorEntry) -> BlockCrcs | None:
+    """What the index tells of a fixed-width tensor's stored bytes, in as small blocks as it can."""
+    if not entry.size:
+        return BlockCrcs(BLOCK_BYTES, b"")
+    if entry.blocks or entry.checksum is None:
+        return entry.blocks
+    block_bytes = BLOCK_BYTES if entry.size <= BLOCK_BYTES else UNDIVIDED
+    return BlockCrcs(block_bytes, unmask(entry.checksum).to_bytes(CRC_BYTES))
 
 
 def region(piece: Piece) -> tuple[slice | EllipsisType, ...]:

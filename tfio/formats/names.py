@@ -19,7 +19,7 @@ def stays_inside(path: str) -> bool:
 
 def is_text(name: str) -> bool:
     """False for a name that holds undecodable bytes."""
-    return not any("\ud800" <= char <= "\udfff" for char in name)
+    return name.isascii() or not any("\ud800" <= char <= "\udfff" for char in name)
 
 
 def checked_relative(what: str, path: str) -> str:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from tfio.core.errors import DataLossError
 from tfio.formats import limits, varint
 from tfio.formats.checksum import Bytes, crc32c, mask
-from tfio.formats.entry import TensorEntry
+from tfio.formats.entry import TensorEntry, Window
 
 _BATCH = 1 << 16
 
 
-def check(crc: int, entry: TensorEntry) -> None:
+def check(crc: int, entry: TensorEntry | Window) -> None:
     if mask(crc) != entry.checksum:
         raise DataLossError(
             f"the {entry.size:,} bytes at offset {entry.offset:,} do not match their checksum"

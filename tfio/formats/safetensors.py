@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tfio.core.errors import DataLossError, Error, InvalidArgumentError, UnimplementedError
-from tfio.formats import dtypes, json_text, limits, names
+from tfio.formats import dtypes, json_text, limits, names, safetensors_checksums
 from tfio.formats.entry import Shape, TensorEntry, checked_shape, fixed_size, tensor_error
 
 SUFFIX = ".safetensors"
@@ -38,7 +38,10 @@ def header_size(start: bytes, file_size: int) -> int:
 def decode_header(
     header: bytes, file_size: int, shard: int = 0
 ) -> tuple[dict[str, TensorEntry], dict[str, str]]:
-    """The tensors in the order stored, at offsets from the file's first byte, and the metadata."""
+    """The tensors in the order stored, at offsets from the file's first byte, and the metadata.
+
+    All of them have a checksum, or none has.
+    """
     end = LENGTH_BYTES + len(header)
     described = json_text.decode_object(header)
     metadata = _text_items(described.pop(_METADATA, None))
@@ -46,20 +49,24 @@ def decode_header(
     decode_type = functools.lru_cache(1024)(_decode_type)  # Most tensors are like some other.
     for name, fields in described.items():
         try:
-            described[name] = _entry(fields, end, shard, decode_type)
+            described[name] = _tensor(name, fields, end, decode_type)
         except Error as error:
             raise tensor_error(name, error) from error
-    found = sorted(described.items(), key=lambda item: (item[1].offset, item[1].size))
-    for name, entry in found:
-        if entry.offset != end:
+    stored = sorted(described.values())
+    checksums = safetensors_checksums.decode(header, [tensor[1] for tensor in stored])
+    found = {}
+    for offset, size, name, dtype, shape in stored:
+        if offset != end:
             raise tensor_error(name, DataLossError("it overlaps another tensor, or follows a gap"))
-        end += entry.size
+        checksum, blocks = next(checksums) if checksums else (None, None)
+        found[name] = TensorEntry(dtype, shape, shard, offset, size, checksum, (), blocks)
+        end += size
         if end > file_size:
             message = f"truncated: the file needs {end:,} bytes or more, and has {file_size:,}"
             raise tensor_error(name, DataLossError(message))
     if end != file_size:
         raise DataLossError(f"the tensors end at byte {end:,}, but the file has {file_size:,}")
-    return dict(found), metadata
+    return found, metadata
 
 
 def _text_items(metadata: object) -> dict[str, str]:
@@ -67,9 +74,10 @@ def _text_items(metadata: object) -> dict[str, str]:
     return {key: value for key, value in pairs if isinstance(value, str)}
 
 
-def _entry(
-    fields: Any, base: int, shard: int, decode_type: Callable[..., tuple[str, Shape, int | None]]
-) -> TensorEntry:
+def _tensor(
+    name: str, fields: Any, base: int, decode_type: Callable[..., tuple[str, Shape, int | None]]
+) -> tuple[int, int, str, str, Shape]:
+    """Its offset, size, name, dtype and shape, which sort in the order stored."""
     try:
         code, sizes, (start, end) = fields["dtype"], fields["shape"], fields["data_offsets"]
     except (KeyError, TypeError, ValueError):
@@ -84,7 +92,7 @@ def _entry(
     dtype, shape, size = decode_type(code, tuple(sizes))
     if end < start or size not in (end - start, None):
         raise DataLossError(f"{dtype} {shape} does not take {end - start:,} bytes")
-    return TensorEntry(dtype, shape, shard, base + start, end - start)
+    return base + start, end - start, name, dtype, shape
 
 
 def _decode_type(code: str, sizes: Shape) -> tuple[str, Shape, int | None]:
@@ -106,10 +114,10 @@ def can_name(name: object) -> bool:
     return isinstance(name, str) and names.is_text(name) and name != _METADATA
 
 
-def encode_header(
+def encode_json(
     tensors: Iterable[tuple[str, str, Shape]], metadata: Mapping[str, str] | None = None
 ) -> bytes:
-    """The start of a file in which these (name, dtype, shape) follow, in this order."""
+    """The JSON of a file in which these (name, dtype, shape) follow, in this order."""
     for key, value in (metadata or {}).items():
         if not all(isinstance(text, str) and names.is_text(text) for text in (key, value)):
             raise InvalidArgumentError(f"metadata maps text to text, and the item {key!r} does not")
@@ -124,9 +132,14 @@ def encode_header(
         code = dtypes.BY_NAME[dtype].safetensors
         header[name] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)  # readers that map the file want the data aligned
     if len(text) > limits.JSON_BYTES:
         raise InvalidArgumentError("the header would be too large to read back")
+    return text
+
+
+def encode_header(text: bytes) -> bytes:
+    """The start of a file, from its JSON and any checksums."""
+    text += b" " * (-len(text) % 8)  # readers that map the file want the data aligned
     return len(text).to_bytes(LENGTH_BYTES, "little") + text
 
 

@@ -93,8 +93,9 @@ class Checkpoint:
     def read(self, name: str, index: Any = None) -> Array:
         """Read the tensor `name`, or the part that `index` selects, fetching only those rows.
 
-        `index` is made of integers, slices and `...`, such as `numpy.s_[100:200]`. A checksum
-        covers a whole tensor, so a range of rows is not verified.
+        `index` is made of integers, slices and `...`, such as `numpy.s_[100:200]`. Rows are
+        verified if tfio saved or published the model, which widens the fetch to whole blocks.
+        Other programs' checksums cover no less than a tensor.
         """
         return self.read_many({name: index})[name]
 
@@ -241,7 +242,11 @@ def _checksum_archive(match: Match) -> bool:
     """Get checksums for weights that have none and lie in a plain tar. Say if any are new."""
     archive = match.probes.archive
     lacks_checksums = match.kind in ("safetensors", "keras") and not match.uri.endswith(".keras")
-    return lacks_checksums and isinstance(archive, Archive) and archive.checksum_members()
+    if not (lacks_checksums and isinstance(archive, Archive)):
+        return False
+    if match.kind == "safetensors" and not match.open().files_without_checksums():
+        return False
+    return archive.checksum_members()
 
 
 def _read_with_progress(checkpoint: Checkpoint, progress: ProgressCallback) -> dict[str, Array]:

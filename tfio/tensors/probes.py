@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import posixpath
 from collections.abc import Iterator
 from urllib.parse import quote
 
@@ -15,6 +16,9 @@ from tfio.io.files import entries, stat_if_visible
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
 from tfio.tensors.pins import Pin
+
+# How much to fetch along with a file, so that the checksums of a save of a few GB come with it.
+_PREFETCH_BYTES = {".index": 256 << 10, ".safetensors": 128 << 10}
 
 
 class Probes:
@@ -78,7 +82,7 @@ class Probes:
 
 def _find(uri: str) -> Reader | PermissionDeniedError | None:
     try:
-        return Reader.find(uri)
+        return Reader.find(uri, prefetch=_PREFETCH_BYTES.get(posixpath.splitext(uri)[1], 0))
     except PermissionDeniedError as refusal:
         return refusal.with_traceback(None)  # its frames would keep the other readers open
 

@@ -15,7 +15,7 @@ from tfio.core.errors import DataLossError, Error, release_frames
 from tfio.formats import arrays, dtypes, payloads
 from tfio.formats.arrays import Array
 from tfio.formats.checksum import crc32c, mask
-from tfio.formats.entry import TensorEntry, region, stored_parts, tensor_error
+from tfio.formats.entry import TensorEntry, Window, region, stored_parts, tensor_error
 from tfio.io.read.cached_ranges import cached_ranges
 from tfio.io.read.ranges import Checksums, Range, read_ranges
 from tfio.io.read.reader import Reader
@@ -27,6 +27,8 @@ from tfio.io.runtime.pool import run_all
 _SMALL_BYTES = 256 << 10
 _SLAB_BYTES = 2 << 20
 _ALIGNMENT = 64
+# Rows stay in the memory of their window if that is hardly larger, and are otherwise copied out.
+_MOST_WIDENING = 1.125
 # A larger read is a bulk load, which happens once and would only displace the cache.
 _CACHED_BYTES = 1 << 20
 _CACHED_TENSORS = 64
@@ -47,11 +49,15 @@ def read_tensors(
     """Read tensors in parallel. With `opaque`, very large ones and those with no array form are
     verified but not returned.
 
+    With `verify`, rows that have a window are read and checked with all of it.
+
     With `mapped`, those that are stored as NumPy holds them are views of their mapped files.
     """
-    _check_extents(wanted, shards)
+    # A manifest's blocks stand in for the tensors' checksums, which `publish` verified.
+    verify = verify and (opaque or not all(shard.source.blocks for shard in shards.values()))
+    _check_extents(wanted, shards, verify)
     # Verifying must see the store's own bytes, and swapping changes them in place.
-    is_cached = _is_small(wanted) and not (opaque or one_pass.active.get() or big_endian)
+    is_cached = _is_small(wanted, verify) and not (opaque or one_pass.active.get() or big_endian)
     plan = _Plan(shards, verify, big_endian, checksums, is_cached)
     try:
         _lay_out(plan, plan.add_views(wanted) if mapped and not big_endian else wanted, opaque)
@@ -64,8 +70,19 @@ def read_tensors(
     return {name: plan.arrays[name] for name in wanted if name in plan.arrays}
 
 
-def _is_small(wanted: Mapping[str, TensorEntry]) -> bool:
-    return len(wanted) <= _CACHED_TENSORS and sum(e.size for e in wanted.values()) <= _CACHED_BYTES
+def _extent(part: TensorEntry, verify: bool) -> TensorEntry | Window:
+    """The bytes to fetch."""
+    return part.window if verify and part.window else part
+
+
+def _is_small(wanted: Mapping[str, TensorEntry], verify: bool) -> bool:
+    sizes = (_extent(entry, verify).size for entry in wanted.values())
+    return len(wanted) <= _CACHED_TENSORS and sum(sizes) <= _CACHED_BYTES
+
+
+def _is_plain(entry: TensorEntry) -> bool:
+    """Whether the bytes to fetch are those of the array."""
+    return entry.dtype in dtypes.WIDTHS and not entry.pieces and not entry.window
 
 
 def _is_checked_in_steps(entry: TensorEntry) -> bool:
@@ -76,7 +93,7 @@ def _is_checked_in_steps(entry: TensorEntry) -> bool:
 def _lay_out(plan: _Plan, wanted: Mapping[str, TensorEntry], opaque: bool) -> None:
     small = []
     for name, entry in wanted.items():
-        if entry.size < _SMALL_BYTES and entry.dtype in dtypes.WIDTHS and not entry.pieces:
+        if entry.size < _SMALL_BYTES and _is_plain(entry):
             small.append((entry.shard, entry.offset, name, entry))
         elif opaque and entry.dtype not in dtypes.WIDTHS and entry.dtype != "string":
             plan.add_opaque(name, entry)
@@ -97,13 +114,17 @@ def _lay_out(plan: _Plan, wanted: Mapping[str, TensorEntry], opaque: bool) -> No
         plan.add_slab(slab, used)
 
 
-def _check_extents(wanted: Mapping[str, TensorEntry], shards: Mapping[int, Reader]) -> None:
+def _check_extents(
+    wanted: Mapping[str, TensorEntry], shards: Mapping[int, Reader], verify: bool
+) -> None:
     """Nothing is allocated for bytes that the files do not have."""
     sizes = {shard: reader.size for shard, reader in shards.items()}
     unclaimed = dict(sizes)
     for name, entry in wanted.items():
         parts = stored_parts(entry) if entry.pieces else (entry,)
-        for dtype, shape, shard, offset, size, _, _ in parts:
+        for dtype, shape, shard, offset, size, _, _, _, window in parts:
+            if window and verify:
+                offset, size = window.offset, window.size
             unclaimed[shard] -= size
             if size and offset + size > sizes[shard]:
                 problem = (
@@ -136,7 +157,14 @@ class _Plan:
         self._staged = 0
 
     def add(self, name: str, entry: TensorEntry) -> None:
-        dtype = self._dtype(name, entry)
+        dtype, extent = self._dtype(name, entry), _extent(entry, self._verify)
+        if entry.size < extent.size <= entry.size * _MOST_WIDENING:
+            before = entry.offset - extent.offset
+            padding = -before % _ALIGNMENT
+            data = allocate(padding + extent.size)[padding:]
+            self.arrays[name] = numpy.ndarray(entry.shape, dtype, data, before)
+            self._request(name, entry, data, self._finish)
+            return
         if entry.dtype == "string":
             array = numpy.empty(entry.shape, dtype)
         else:
@@ -145,7 +173,7 @@ class _Plan:
         for part, target in [(p.entry, array[region(p)]) for p in entry.pieces] or [(entry, array)]:
             if entry.dtype == "string":
                 self._stage(name, part, functools.partial(self._place_strings, target))
-            elif target.flags.c_contiguous:
+            elif target.flags.c_contiguous and _extent(part, self._verify).size == part.size:
                 self._request(name, part, arrays.byte_view(target), self._finish)
             else:
                 self._stage(name, part, functools.partial(self._place_box, target))
@@ -164,8 +192,7 @@ class _Plan:
                 flat = numpy.frombuffer(data, self._dtype(name, entry))
                 self.arrays[name] = flat.reshape(entry.shape)
 
-        plain = [n for n, e in wanted.items() if e.size and e.dtype in dtypes.WIDTHS]
-        plain = [name for name in plain if not wanted[name].pieces]
+        plain = [name for name, entry in wanted.items() if entry.size and _is_plain(entry)]
         mappings = {
             shard: self._shards[shard].mapping for shard in {wanted[n].shard for n in plain}
         }
@@ -221,7 +248,8 @@ class _Plan:
         for slab, members in slabs:
             for name, entry, start in members:
                 data = slab[start : start + entry.size]
-                if self._big_endian or (self._verify and mask(crc32c(data)) != entry.checksum):
+                checksum = entry.checksum if self._verify else None
+                if self._big_endian or (checksum is not None and mask(crc32c(data)) != checksum):
                     self._complete(name, entry, data, self._finish)
 
     def discard(self) -> None:
@@ -238,10 +266,11 @@ class _Plan:
         self, name: str, part: TensorEntry, finish: Callable[[memoryview, TensorEntry], None]
     ) -> None:
         """Read by way of a buffer. Those in use at one time stay within the budget."""
-        if self._staged and self._staged + part.size > transfer_budget() // 2:
+        size = _extent(part, self._verify).size
+        if self._staged and self._staged + size > transfer_budget() // 2:
             self.run()
-        self._staged += part.size
-        self._request(name, part, allocate(part.size), finish)
+        self._staged += size
+        self._request(name, part, allocate(size), finish)
 
     def _request(
         self,
@@ -252,7 +281,7 @@ class _Plan:
     ) -> None:
         done = functools.partial(self._complete, name, part, data, finish)
         if part.size:
-            self._ranges[part.shard].append(Range(part.offset, data, done))
+            self._ranges[part.shard].append(Range(_extent(part, self._verify).offset, data, done))
         else:
             done()
 
@@ -275,17 +304,22 @@ class _Plan:
             raise tensor_error(name, error, self._shards[part.shard].uri) from error
 
     def _check(self, data: memoryview, part: TensorEntry) -> None:
-        if self._verify and part.checksum is not None:
+        if self._verify and part.window:
+            payloads.check(crc32c(data, part.window.crc_before), part.window)
+        elif self._verify and part.checksum is not None:
             payloads.check(crc32c(data), part)
 
     def _finish(self, data: memoryview, part: TensorEntry) -> None:
         self._check(data, part)
         if self._big_endian:
-            arrays.swap_bytes(data, part.dtype)
+            arrays.swap_bytes(self._own_bytes(data, part), part.dtype)
+
+    def _own_bytes(self, data: memoryview, part: TensorEntry) -> memoryview:
+        return data[part.offset - _extent(part, self._verify).offset :][: part.size]
 
     def _place_box(self, target: Array, data: memoryview, part: TensorEntry) -> None:
         self._finish(data, part)
-        target[...] = numpy.ndarray(part.shape, target.dtype, data)
+        target[...] = numpy.ndarray(part.shape, target.dtype, self._own_bytes(data, part))
 
     def _place_strings(self, target: Array, data: memoryview, part: TensorEntry) -> None:
         strings = payloads.decode_strings(data, part, self._big_endian, self._verify)

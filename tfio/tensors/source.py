@@ -37,6 +37,10 @@ class TensorSource(ABC):
         """The files that hold the values, in order."""
         return list(self.shard_files().values())
 
+    def files_without_checksums(self) -> dict[int, str]:
+        """Those of `shard_files` that only the store's checksum can cover."""
+        return {} if self.has_checksums else self.shard_files()
+
     def index_file(self) -> str | None:
         """The file that makes the data files loadable, if the format has one apart."""
         return None

@@ -5,24 +5,30 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import operator
 import textwrap
 from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tfio.core.errors import InvalidArgumentError
-from tfio.core.registry import as_uri
+from tfio.core.interface import Capability
+from tfio.core.registry import as_uri, resolve
 from tfio.core.uri import PathArg, hide_secrets
 from tfio.formats import bundle, dtypes, object_graph
 from tfio.formats.arrays import Array
+from tfio.formats.block_crcs import UNDIVIDED
+from tfio.formats.entry import known_crcs
 from tfio.io.places import as_file, path_within
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.tensors.checkpoint import Checkpoint
 from tfio.tensors.layouts import pending
 from tfio.tensors.locate import locate
 from tfio.tensors.published import checking
+from tfio.tensors.source import TensorSource
 from tfio.tools import filters, targets
 from tfio.tools.frozen import FrozenMapping
 from tfio.writing import markers
+from tfio.writing.save_safetensors import Crcs, crcs_of
 
 _log = logging.getLogger(__name__)
 
@@ -70,6 +76,9 @@ def convert(
     `inspect` shows beside the keys, such as `sequential/hidden/kernel` for `variables/0`, and short
     names where those are missing or clash. `progress(done, total)` is called with counts of bytes.
     Safetensors metadata is kept in a safetensors target; any other logs a warning.
+
+    A safetensors target needs its checksums first. Unless the source's index has them, a local
+    source is read twice. From a remote one, the target gets only those that the index has.
 
     Raises `NotFoundError` for a pattern that matches nothing, and `InvalidArgumentError` if the
     target is the source, names another format, or would be empty or lack a tensor of numbers.
@@ -132,12 +141,13 @@ def convert(
 
         specs = {name: (entries[key].dtype, entries[key].shape) for name, key in keys.items()}
         with counter, contextlib.ExitStack() as streams:
-            uri = form.write(
-                target,
+            tensors = targets.Tensors(
                 specs,
                 lambda wanted: streams.enter_context(contextlib.closing(load(wanted))),
                 opened.metadata,
+                _crcs(opened, keys),
             )
+            uri = form.write(target, tensors)
     if location.kind == "safetensors" and opened.metadata and not form.holds_metadata:
         listed = textwrap.shorten(", ".join(map(repr, sorted(opened.metadata))), 200)
         _log.warning(
@@ -146,6 +156,18 @@ def convert(
     written = {key: names[key] for key in sorted(keys.values())}
     uri = uri if target == spelled else spelled
     return Conversion(uri, form.name, FrozenMapping(written), size, FrozenMapping(skipped))
+
+
+def _crcs(source: TensorSource, keys: Mapping[str, str]) -> Crcs | None:
+    """The best checksums that need no second download. `keys` are the source's names."""
+    found = {name: known_crcs(source.entries[key]) for name, key in keys.items()}
+    known = {name: crcs for name, crcs in found.items() if crcs and not source.big_endian}
+    is_complete = len(known) == len(keys)
+    covers_rows = is_complete and all(crcs.block_bytes < UNDIVIDED for crcs in known.values())
+    if covers_rows or resolve(source.uri).mount.has(Capability.REMOTE):
+        return functools.partial(map, known.__getitem__) if is_complete else None
+    stream = Checkpoint(source).stream
+    return crcs_of(lambda names: map(operator.itemgetter(1), stream(map(keys.__getitem__, names))))
 
 
 def _by_variable_name(keys: list[str], variables: Mapping[str, str], uri: str) -> dict[str, str]:

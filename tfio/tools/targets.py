@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy
@@ -19,10 +20,16 @@ from tfio.io.write import file_objects
 from tfio.writing import commit, switch
 from tfio.writing.replacement import prepare_folder
 from tfio.writing.save import save_checkpoint
-from tfio.writing.save_safetensors import Specs, generate
+from tfio.writing.save_safetensors import Crcs, Load, Specs, generate
 from tfio.writing.suffixes import is_prefix
 
-Load = Callable[[list[str]], Iterable[Array]]
+
+@dataclass(frozen=True)
+class Tensors:
+    specs: Specs
+    load: Load
+    metadata: Mapping[str, str]
+    crcs: Crcs | None  # for a format that needs checksums before the values, if they can be had
 
 
 class Target(ABC):
@@ -36,8 +43,8 @@ class Target(ABC):
     def holds_name(self, name: str, others: Collection[str]) -> bool: ...
 
     @abstractmethod
-    def write(self, uri: str, specs: Specs, load: Load, metadata: Mapping[str, str]) -> str:
-        """Write the arrays that `load(names)` gives one at a time, and return the URI."""
+    def write(self, uri: str, tensors: Tensors) -> str:
+        """Write the tensors one at a time, and return the URI."""
 
 
 class _Checkpoint(Target):
@@ -50,12 +57,12 @@ class _Checkpoint(Target):
     def holds_name(self, name: str, others: Collection[str]) -> bool:
         return name[:1] not in ("", "\0")
 
-    def write(self, uri: str, specs: Specs, load: Load, metadata: Mapping[str, str]) -> str:
+    def write(self, uri: str, tensors: Tensors) -> str:
         def pair(name: str, array: Array) -> tuple[str, Array]:
-            dtype = specs[name][0]
+            dtype = tensors.specs[name][0]
             return name, array.view([(dtype, array.dtype)]) if dtype[0] == "q" else array
 
-        return save_checkpoint(uri, map(pair, specs, load(list(specs))))
+        return save_checkpoint(uri, map(pair, tensors.specs, tensors.load(list(tensors.specs))))
 
 
 class _Safetensors(Target):
@@ -68,9 +75,11 @@ class _Safetensors(Target):
     def holds_name(self, name: str, others: Collection[str]) -> bool:
         return safetensors.can_name(name)
 
-    def write(self, uri: str, specs: Specs, load: Load, metadata: Mapping[str, str]) -> str:
-        plain = {name: (dtype.removeprefix("q"), shape) for name, (dtype, shape) in specs.items()}
-        commit.replace(parent(uri), {basename(uri): generate(plain, load, metadata)})
+    def write(self, uri: str, tensors: Tensors) -> str:
+        specs = tensors.specs.items()
+        plain = {name: (dtype.removeprefix("q"), shape) for name, (dtype, shape) in specs}
+        file = generate(plain, tensors.load, tensors.metadata, tensors.crcs)
+        commit.replace(parent(uri), {basename(uri): file})
         return uri
 
 
@@ -85,15 +94,15 @@ class _Npz(Target):
         shadowed = name.endswith(".npy") and name.removesuffix(".npy") in others
         return is_text(name) and stays_inside(name + ".npy") and not shadowed
 
-    def write(self, uri: str, specs: Specs, load: Load, metadata: Mapping[str, str]) -> str:
+    def write(self, uri: str, tensors: Tensors) -> str:
         if files.stat_if_visible(index := uri + bundle.INDEX_SUFFIX):
             problem = "this checkpoint would be loaded instead of the new file; remove it first"
             raise FailedPreconditionError(problem, index)
         prepare_folder(parent(uri))
         switch.finish_pending(parent(uri))
-        loaded = iter(load(list(specs)))
+        loaded = iter(tensors.load(list(tensors.specs)))
         with file_objects.open(uri, "wb") as file, zipfile.ZipFile(file, "w") as archive:
-            for name in specs:
+            for name in tensors.specs:
                 with archive.open(zipfile.ZipInfo(name + ".npy"), "w", force_zip64=True) as member:
                     numpy.lib.format.write_array(member, next(loaded), allow_pickle=False)
             next(loaded, None)  # The end of the source may yet show damage.

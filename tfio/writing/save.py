@@ -12,7 +12,8 @@ from tfio.core.registry import as_uri
 from tfio.core.settings import parse_size
 from tfio.core.uri import PathArg, join, parent
 from tfio.formats import arrays, bundle, dtypes, limits, payloads, state
-from tfio.formats.checksum import masked_crc32c
+from tfio.formats.block_crcs import BLOCK_BYTES, BlockCrcs
+from tfio.formats.checksum import mask, masked_crc32c
 from tfio.formats.entry import Shape, TensorEntry, decode_name, encode_name, tensor_error
 from tfio.io.places import as_file
 from tfio.io.runtime.pool import alongside
@@ -40,6 +41,7 @@ def save_checkpoint(
     begun before `max_shard_bytes` (a number, or text such as "1GB") is passed; a larger tensor
     gets a shard to itself. `update_state` names this checkpoint as the latest in the folder's
     state file. `progress(done, total)` is called with counts of bytes; for pairs, the total grows.
+    The index holds checksums by which any range of rows is verified.
 
     A failed save leaves an earlier checkpoint as it was. On a scheme that can't promise so,
     replacing needs `overwrite=True`. With `overwrite=False`, an existing checkpoint raises
@@ -109,6 +111,7 @@ class _Encoded(NamedTuple):
     shape: Shape
     data: bytes | memoryview
     checksum: int
+    blocks: BlockCrcs | None = None
 
 
 class _Packer:
@@ -133,11 +136,12 @@ class _Packer:
         offset = 0
         while self.has_more():
             assert self._next is not None
-            name, dtype, shape, data, checksum = self._next
+            name, dtype, shape, data, checksum, blocks = self._next
             if _overflows(offset, len(data), self._limit) and not last:
                 return
             self._next = None
-            self.entries[name] = TensorEntry(dtype, shape, shard, offset, len(data), checksum)
+            entry = TensorEntry(dtype, shape, shard, offset, len(data), checksum, (), blocks)
+            self.entries[name] = entry
             offset += len(data)
             yield data
             self._progress.advance(len(data))
@@ -208,4 +212,7 @@ def _encode(name: str, value: Any) -> _Encoded:
     except Error as error:
         raise tensor_error(name, error) from error
     data = arrays.stored_bytes(array)
-    return _Encoded(name, dtype, array.shape, data, masked_crc32c(data))
+    if len(data) <= BLOCK_BYTES:
+        return _Encoded(name, dtype, array.shape, data, masked_crc32c(data))
+    blocks = BlockCrcs.of(data)
+    return _Encoded(name, dtype, array.shape, data, mask(blocks.up_to(len(data))), blocks)

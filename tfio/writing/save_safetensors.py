@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ from tfio.core.errors import Error, InvalidArgumentError
 from tfio.core.registry import as_uri
 from tfio.core.uri import PathArg, basename, may_be_file, parent
 from tfio.formats import arrays as conversions
-from tfio.formats import dtypes, limits, safetensors
+from tfio.formats import dtypes, limits, safetensors, safetensors_checksums
 from tfio.formats.arrays import Array
+from tfio.formats.block_crcs import BlockCrcs
 from tfio.formats.entry import Shape, fixed_size, tensor_error
 from tfio.io.places import as_file
 from tfio.io.runtime.progress import Progress, ProgressCallback
@@ -21,6 +23,8 @@ from tfio.writing.save import Pairs, shard_limit, split_into_shards
 from tfio.writing.selection import Generated
 
 Specs = Mapping[str, tuple[str, Shape]]  # name -> dtype and shape
+Load = Callable[[list[str]], Iterable[Array]]  # gives the named tensors, one at a time and in order
+Crcs = Callable[[list[str]], Iterable[BlockCrcs]]  # gives their checksums
 
 
 def save_safetensors(
@@ -34,7 +38,8 @@ def save_safetensors(
     """Write arrays as safetensors, and return the URI to load: the file, or the JSON index.
 
     `path` ends in `.safetensors`. `arrays` is a mapping or (name, array) pairs, all of which are
-    held at once. `metadata` maps text to text, and goes into every file.
+    held at once. `metadata` maps text to text, and goes into every file. Each header ends in
+    checksums, which other readers take for padding.
 
     If the tensors exceed `max_shard_bytes` (a number, or text such as "5GB"), `model.safetensors`
     becomes `model-00001-of-00003.safetensors` and so on, with `model.safetensors.index.json`. A
@@ -62,7 +67,7 @@ def save_safetensors(
 
     def file_of(names: Sequence[str]) -> Generated:
         load = functools.partial(map, values.__getitem__)
-        return generate({name: specs[name] for name in names}, load, metadata)
+        return generate({name: specs[name] for name in names}, load, metadata, crcs_of(load))
 
     if len(groups) == 1:
         entry_point = stem + safetensors.SUFFIX
@@ -95,19 +100,31 @@ def _as_arrays(pairs: Pairs) -> tuple[dict[str, Array], Specs]:
     return values, specs
 
 
+def crcs_of(load: Load) -> Crcs:
+    """Compute them in a pass of their own, since the header comes first."""
+    return lambda names: map(BlockCrcs.of, map(conversions.stored_bytes, load(names)))
+
+
 def generate(
-    specs: Specs,
-    load: Callable[[list[str]], Iterable[Array]],
-    metadata: Mapping[str, str] | None = None,
+    specs: Specs, load: Load, metadata: Mapping[str, str] | None, crcs: Crcs | None
 ) -> Generated:
-    """One file, whose arrays `load(names)` gives in the order asked."""
+    """One file. It gets checksums if there are `crcs`, and its header has room."""
     # Widest first, so that each is aligned for readers that map the file.
     order = sorted(specs, key=lambda name: -dtypes.WIDTHS.get(specs[name][0], 0))
-    header = safetensors.encode_header(((name, *specs[name]) for name in order), metadata)
+    text = safetensors.encode_json(((name, *specs[name]) for name in order), metadata)
+    sizes = list(itertools.starmap(functools.cache(_size), specs.values()))
+    block_bytes = safetensors_checksums.block_bytes_for(sizes)
+    length = len(text) + safetensors_checksums.encoded_size(sizes, block_bytes)
+    if crcs is None or length > limits.JSON_BYTES:
+        crcs, length = None, len(text)
 
     def parts() -> Iterator[bytes | memoryview]:
-        yield header
+        padding = safetensors_checksums.encode(text, [*crcs(order)], block_bytes) if crcs else b""
+        yield safetensors.encode_header(text + padding)
         yield from map(conversions.stored_bytes, load(order))
 
-    size = len(header) + sum(fixed_size(*spec) or 0 for spec in specs.values())
-    return Generated(size, parts)
+    return Generated(safetensors.LENGTH_BYTES + length + -length % 8 + sum(sizes), parts)
+
+
+def _size(dtype: str, shape: Shape) -> int:
+    return fixed_size(dtype, shape) or 0

@@ -209,7 +209,8 @@ class BundleSource(TensorSource):
             for name, entry in wanted.items()
             if entry.dtype in dtypes.WIDTHS
         }
-        unchecked = {p.shard for e in cut.values() for p in stored_parts(e) if p.checksum is None}
+        parts = (part for entry in cut.values() for part in stored_parts(entry))
+        unchecked = {part.shard for part in parts if part.checksum is None and not part.window}
         spot_checks = self._spot_checks_for(unchecked) if verify else {}
         cut = {name: entry for name, entry in cut.items() if name not in spot_checks}
         arrays = self._fetch(spot_checks | wanted | cut, verify)
@@ -247,7 +248,8 @@ class BundleSource(TensorSource):
             reader.close()
 
     def _spot_checks_for(self, shards: set[int]) -> dict[str, TensorEntry]:
-        """A small tensor from each shard, whose checksum shows that the shard fits this index."""
+        """For rows that can't be checked, as in a large tensor that TensorFlow saved: a small
+        tensor from each shard, whose checksum shows that the shard fits this index."""
         found = (self._spot_checks.get(shard) for shard in shards - self._spot_checked)
         return {name: self.entries[name] for name in found if name is not None}
 
@@ -270,14 +272,12 @@ class BundleSource(TensorSource):
 
         def fetch_group(group: dict[str, TensorEntry]) -> dict[str, Array]:
             shards = self._open_shards(group)
-            # A manifest's blocks stand in for the tensors' checksums, which `publish` verified.
-            is_covered = not opaque and all(shard.source.blocks for shard in shards.values())
             with confirming([] if shards.keys() <= self._confirmed else pins):
                 arrays = reading.read_tensors(
                     group,
                     shards,
                     mapped=self.mapped,
-                    verify=verify and not is_covered,
+                    verify=verify,
                     big_endian=self.big_endian,
                     opaque=opaque,
                 )

@@ -13,6 +13,7 @@ from tfio.core.errors import DataLossError, NotFoundError
 from tfio.core.uri import basename, join
 from tfio.formats import limits, safetensors
 from tfio.formats.entry import TensorEntry, crop, tensor_error
+from tfio.io.read.ranges import Checksums
 from tfio.io.read.reader import Reader
 from tfio.io.read.running_checksum import UNASKED_BYTES, RunningChecksum
 from tfio.io.runtime.pool import run_all
@@ -167,27 +168,27 @@ LAYOUT = SafetensorsLayout()
 
 
 class SafetensorsSource(TensorSource):
-    """The format has no checksums, so a file is checked against the store's once it is all read.
+    """A file that tfio saved has checksums. Any other is checked against the store's once it is
+    all read.
 
     Each file is pinned from the moment its header is read.
     """
 
-    has_checksums = False
-
     def __init__(self, location: Match) -> None:
         self.uri = location.uri
-        self._headers: dict[int, bytes] = {}  # as parsed
+        self._headers: dict[int, bytes] = {}  # as parsed, of the files that have no checksums
         self._partial: dict[int, RunningChecksum] = {}  # of files read over several calls
         first = location.probes.open(self.uri)
         if not _is_index(self.uri):
             self._files = [first]
             entries, self.metadata = self._read_header(0)
             self.entries = dict(sorted(entries.items()))
-            return
-        index = read_whole(first, limits.JSON_BYTES)
-        pins = [Pin.of(first, index)]
-        with unless_replaced(pins), parsing(first):
-            self._open_shards(index, pins)
+        else:
+            index = read_whole(first, limits.JSON_BYTES)
+            pins = [Pin.of(first, index)]
+            with unless_replaced(pins), parsing(first):
+                self._open_shards(index, pins)
+        self.has_checksums = not self._headers
 
     def _open_shards(self, index: bytes, pins: list[Pin]) -> None:
         with errors_name(self.uri):
@@ -217,14 +218,19 @@ class SafetensorsSource(TensorSource):
         with parsing(file):
             start = file.read(0, safetensors.LENGTH_BYTES)
             header = file.read(len(start), safetensors.header_size(start, file.size))
+            entries, metadata = safetensors.decode_header(header, file.size, shard)
+        if not any(entry.checksum is not None for entry in entries.values()):
             self._headers[shard] = start + header
-            return safetensors.decode_header(header, file.size, shard)
+        return entries, metadata
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _partial={})  # a copy starts its own
 
     def shard_files(self) -> dict[int, str]:
         return {shard: file.uri for shard, file in enumerate(self._files)}
+
+    def files_without_checksums(self) -> dict[int, str]:
+        return {shard: self._files[shard].uri for shard in sorted(self._headers)}
 
     def index_file(self) -> str | None:
         return self.uri if _is_index(self.uri) else None
@@ -234,7 +240,7 @@ class SafetensorsSource(TensorSource):
 
     def read_spans(self, spans: Mapping[str, range], verify: bool) -> dict[str, Array]:
         wanted = {n: crop(self.entries[n], rows.start, rows.stop) for n, rows in spans.items()}
-        return self._fetch(wanted, verify=False)
+        return self._read_tensors(wanted, verify)
 
     def for_one_pass(self) -> TensorSource:
         return copy.copy(self)
@@ -249,17 +255,9 @@ class SafetensorsSource(TensorSource):
     def _fetch(
         self, wanted: dict[str, TensorEntry], verify: bool, opaque: bool = False
     ) -> dict[str, Array]:
-        from tfio.tensors import reading  # imports NumPy, which listing does without
-
-        checksums = self._checksums_for(wanted) if verify else {}
-        arrays = reading.read_tensors(
-            wanted,
-            dict(enumerate(self._files)),
-            verify=False,
-            opaque=opaque,
-            mapped=self.mapped,
-            checksums={self._files[shard].source: running for shard, running in checksums.items()},
-        )
+        checksums = self._checksums_for(wanted) if verify and self._headers else {}
+        by_file = {self._files[shard].source: running for shard, running in checksums.items()}
+        arrays = self._read_tensors(wanted, verify, opaque, by_file)
         try:
             for shard, running in checksums.items():
                 if running.is_complete():
@@ -269,6 +267,20 @@ class SafetensorsSource(TensorSource):
             arrays.clear()  # or the traceback keeps them from whoever tries again
             raise
         return arrays
+
+    def _read_tensors(
+        self,
+        wanted: dict[str, TensorEntry],
+        verify: bool,
+        opaque: bool = False,
+        checksums: Checksums | None = None,
+    ) -> dict[str, Array]:
+        from tfio.tensors import reading  # imports NumPy, which listing does without
+
+        files = dict(enumerate(self._files))
+        return reading.read_tensors(
+            wanted, files, verify=verify, opaque=opaque, mapped=self.mapped, checksums=checksums
+        )
 
     def _checksums_for(self, wanted: Mapping[str, TensorEntry]) -> dict[int, RunningChecksum]:
         """One for each file that this read uses, if the store may have a checksum of it."""

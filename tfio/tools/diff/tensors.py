@@ -281,9 +281,9 @@ class _Comparer:
             # Back in the order (old, new), since `rtol` is relative to the second.
             distance.add(*(array[start:stop], part.pop(rows_name))[::order])
         del array
-        # A checksum covers a whole tensor, so the rows are still unverified, unless they are
+        # Without checksums of its blocks, the rows are still unverified, unless they are
         # identical to the verified side and have its checksums.
         identical = not (distance.differing or distance.tolerated) and self._same_checksums(name)
-        if by_rows.has_checksums and not identical:
+        if by_rows.has_checksums and not (entry.blocks or identical):
             by_rows.verify([rows_name])
         return distance
