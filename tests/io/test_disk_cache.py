@@ -130,7 +130,8 @@ def loader(uri, preamble=""):
 
 
 def is_bulk(request):
-    return request.headers.get("range", "bytes=0-65535") != "bytes=0-65535"
+    """Whether it asks for more than the first bytes, which come with opening a file."""
+    return request.headers.get("range") not in (None, "bytes=0-65535", "bytes=0-262143")
 
 
 def test_eight_cold_processes_fetch_each_block_once(proxy):
