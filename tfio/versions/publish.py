@@ -29,11 +29,11 @@ from tfio.tools.fetch import Snapshot, fetch
 from tfio.tools.other_files import whole_folder
 from tfio.tools.verify import Problem, verify_formats
 from tfio.versions import numbers
+from tfio.versions.audit import check_copy
 from tfio.versions.hashing import describe
 from tfio.versions.new_version import Seal, Staged, add_version, staging_folder
 from tfio.versions.signing.keys import Key, PrivateKey
-from tfio.versions.signing.sign import described_bytes, signature_of
-from tfio.versions.verify import check_copy
+from tfio.versions.signing.sign import bundle_of
 from tfio.writing import state_file
 
 _LONGEST_NOTE = 10_000
@@ -129,7 +129,8 @@ def _seal(
         if not names.stays_inside(name) or (key and not names.is_text(name)):
             raise InvalidArgumentError(f"a version can't hold a file named {name!r}", source)
     block = manifest.sha256_block_bytes(sum(map(os.path.getsize, sources.values())))
-    listed = describe(sources, block, progress)
+    whole: dict[str, bytes] = {}
+    listed = describe(sources, block, progress, whole if key else None)
     staged.origins.pop(signature.NAME, None)
     staged.origins.pop(manifest.NAME, None)
 
@@ -140,8 +141,8 @@ def _seal(
         )
         if key is None:
             return {manifest.NAME: data}
-        signed = {**listed, manifest.NAME: described_bytes(data, block)}
-        return {manifest.NAME: data, signature.NAME: signature_of(source, name, signed, block, key)}
+        bundle = bundle_of(name, listed, whole, block, key, data)
+        return {manifest.NAME: data, signature.NAME: bundle}
 
     return seal
 
