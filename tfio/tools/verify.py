@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 from tfio.core.errors import AbortedError, DataLossError, Error, NotFoundError, UnimplementedError
 from tfio.core.uri import hide_secrets, join
@@ -35,6 +37,10 @@ from tfio.tensors.streaming import batches
 from tfio.tools import other_files
 from tfio.tools.contents import RECORDS, identify
 
+if TYPE_CHECKING:
+    from tfio.tools.finite import Census
+
+NOT_FINITE = "not finite: "  # how such a problem begins
 _PARTS_PER_RETRY = 16  # A batch that fails is tried again in this many parts.
 
 
@@ -92,9 +98,9 @@ class Verification:
         return self.ok
 
 
-def verify_formats(uris: list[str], counter: Progress) -> Verification:
+def verify_formats(uris: list[str], counter: Progress, finite: bool = False) -> Verification:
     """The part of `tfio.verify` that goes by the formats' and the store's own checksums."""
-    check, found = _Verifier(sets.label(uris), counter), None
+    check, found = _Verifier(sets.label(uris), counter, finite), None
     with one_pass.reading(), check.noting():
         found = identify(uris)
         if isinstance(found, sets.RecordSet):
@@ -120,14 +126,25 @@ def _first_bytes(uri: str) -> bytes:
         return start_of(file)
 
 
+def _showing(
+    views: Iterator[memoryview], see: Callable[[int, memoryview], None]
+) -> Iterator[memoryview]:
+    offset = 0
+    for view in views:
+        see(offset, view)
+        offset += len(view)
+        yield view
+
+
 class _Verifier:
     """Checks what the layouts hand it, and collects the damage instead of raising it."""
 
-    def __init__(self, uri: str, progress: Progress) -> None:
+    def __init__(self, uri: str, progress: Progress, finite: bool) -> None:
         self.uri = uri
         self.kind: str | None = None
         self.pins: list[Pin] = []
-        self._progress = progress
+        self._progress, self._finite = progress, finite
+        self._censuses: dict[TensorSource, Census] = {}  # of the sources being checked
         self._tensor_count = self._record_count = 0
         self._problems: list[Problem] = []
         self._unchecked: list[str] = []
@@ -197,7 +214,9 @@ class _Verifier:
             self.model(match)
         except MissingPackageError:
             raise
-        except (UnknownFormatError, UnimplementedError):
+        except (UnknownFormatError, UnimplementedError) as error:
+            if self._finite and isinstance(error, UnimplementedError):
+                raise  # It has weights, whose values can't be read.
             self.whole_file(uri)  # such as an HDF5 file that holds no weights
 
     def records(self, found: sets.RecordSet) -> None:
@@ -212,7 +231,9 @@ class _Verifier:
                 for _ in records_of(file, self._progress, self._note, in_set=True):
                     self._record_count += 1
 
-    def whole_file(self, uri: str) -> None:
+    def whole_file(
+        self, uri: str, see: Callable[[int, memoryview], None] = lambda offset, data: None
+    ) -> None:
         """Read a file whose format has no checksums, against the store's if it keeps one."""
         before = files.stat_if_present(uri)
         if before is None:
@@ -225,9 +246,9 @@ class _Verifier:
             file.refuse_encoded()
             file.skip_checksum()
             expected = stated_checksum(before) or file.source.stored_checksum()
-            views = self._progress.counting(file.views(0, file.size))
+            views = _showing(self._progress.counting(file.views(0, file.size)), see)
             if expected is None:
-                collections.deque(views, maxlen=0)
+                deque(views, maxlen=0)
                 self._unchecked.append(uri)
             elif not has_checksum(views, file.size, expected):
                 file.drop_cached()
@@ -235,22 +256,36 @@ class _Verifier:
                     raise AbortedError("the file was replaced while it was being verified", uri)
                 raise DataLossError(MISMATCH, uri)
 
+    def _census(self, source: TensorSource) -> Census | None:
+        if self._finite and source not in self._censuses:
+            from tfio.tools.finite import Census  # imports NumPy
+
+            self._censuses[source] = Census(source)
+        return self._censuses.get(source)
+
+    def onlooker(self, source: TensorSource) -> Callable[[int, int, memoryview], None]:
+        return census.see if (census := self._census(source)) else lambda *_: None
+
     def tensors(self, source: TensorSource) -> None:
-        self._tensor_count += len(source.entries)
+        entries = source.entries
+        self._tensor_count += len(entries)
         self._seen.update([source.uri, *source.data_files()])
         with contextlib.closing(source):
-            if not source.has_checksums:
-                for uri in source.data_files():
-                    self.whole_file(uri)
-                return
-            entries = source.entries
+            census = self._census(source)
+            bare = source.files_without_checksums()
+            for shard, uri in bare.items():
+                self.whole_file(uri, partial(self.onlooker(source), shard))
             names = self._names_within_shards(source) if source.opens_shards_late else list(entries)
+            to_decode = census.uncounted if census else ()
+            names = [n for n in names if entries[n].shard not in bare or n in to_decode]
             names.sort(key=lambda name: (entries[name].shard, entries[name].offset))
             groups = list(batches(source, names, transfer_budget() // 2))
             self._progress.expect(sum(size for _, size in groups))
             for batch, size in groups:
                 self._batch(source, batch)
                 self._progress.advance(size)
+            for file, name, counts in self._censuses.pop(source).findings() if census else ():
+                self._problems.append(Problem(file, name, NOT_FINITE + counts))
 
     def _names_within_shards(self, source: TensorSource) -> list[str]:
         """Note the tensors that lie beyond their files, at one request a file. Give the rest."""
@@ -285,17 +320,29 @@ class _Verifier:
             with self.noting(name):
                 source.verify_piece(name, piece)
 
+    def _uncounted(self, source: TensorSource, names: list[str]) -> list[str]:
+        census = self._census(source)
+        return [name for name in names if name in census.uncounted] if census else []
+
+    def _verify(self, source: TensorSource, names: list[str]) -> None:
+        """Tensors whose values are to be counted are verified as they are read for that."""
+        if uncounted := self._uncounted(source, names):
+            self._censuses[source].read(uncounted)
+        done = set(uncounted)
+        if rest := [name for name in names if name not in done]:
+            source.verify(rest)
+
     def _batch(self, source: TensorSource, names: list[str]) -> None:
         """Verify tensors together, and split a batch that fails until the damage has a name."""
         if len(names) == 1:
-            if pieces := source.entries[names[0]].pieces:
+            if (pieces := source.entries[names[0]].pieces) and not self._uncounted(source, names):
                 self._pieces(source, names[0], pieces)
                 return
             with self.noting(names[0]):
-                source.verify(names)
+                self._verify(source, names)
             return
         with contextlib.suppress(DataLossError, NotFoundError):
-            source.verify(names)
+            self._verify(source, names)
             return
         step = -(-len(names) // _PARTS_PER_RETRY)
         parts = [names[start : start + step] for start in range(0, len(names), step)]

@@ -7,7 +7,7 @@ import contextlib
 import copy
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tfio.core.errors import DataLossError, Error
@@ -137,11 +137,14 @@ class KerasSource(TensorSource):
             with self._volume_of(name) as volume:
                 datasets.check(volume, datasets.metadata_of(volume), self._datasets[name])
 
-    def check_zip(self) -> None:
-        """Read the weights against the zip's CRC."""
-        for volume in self._volumes:
+    def is_plain(self, name: str) -> bool:
+        return self._datasets[name].is_plain
+
+    def check_zip(self, see: Callable[[int, int, memoryview], None]) -> None:
+        """Read the weights against the zip's CRC, and call `see(shard, offset, data)` in order."""
+        for shard, volume in enumerate(self._volumes):
             if volume.zip_crc is not None and (checksum := volume.new_checksum()):
-                volume.complete(checksum, ())
+                volume.complete(checksum, (), functools.partial(see, shard))
 
     def close(self) -> None:
         for volume in self._volumes:

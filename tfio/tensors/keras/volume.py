@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import mmap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy
@@ -38,8 +38,22 @@ class Volume:
         expected = Checksum("crc32", self.zip_crc.to_bytes(4))
         return RunningChecksum(self.size, lambda: expected, self.start)
 
-    def complete(self, checksum: RunningChecksum, counted: Iterable[tuple[int, int]]) -> None:
-        """Read all but the (offset, size) ranges that are counted already, and compare."""
+    def complete(
+        self,
+        checksum: RunningChecksum,
+        counted: Iterable[tuple[int, int]],
+        see: Callable[[int, memoryview], None] = lambda offset, data: None,
+    ) -> None:
+        """Read all but the (offset, size) ranges that are counted already, and compare.
+
+        `see` is shown the bytes, in order.
+        """
+
+        def read(ranges: list[Range]) -> None:
+            read_ranges([(self.file, ranges)], {self.file.source: checksum})
+            for each in ranges:
+                see(each.offset, each.buffer)
+
         if self.zip_crc is None and self.file.source.expect_checksum().result() is None:
             return
         step = max(1 << 20, transfer_budget() // 2)
@@ -48,12 +62,12 @@ class Volume:
         for offset, size in [*sorted(counted), (self.start + self.size, 0)]:
             for at in range(position, offset, step):
                 if held + (length := min(step, offset - at)) > step:
-                    read_ranges([(self.file, batch)], {self.file.source: checksum})
+                    read(batch)
                     batch, held = [], 0
                 batch.append(Range(at, allocate(length)))
                 held += length
             position = offset + size
-        read_ranges([(self.file, batch)], {self.file.source: checksum})
+        read(batch)
         self._compare(checksum)
 
     def _compare(self, checksum: RunningChecksum) -> None:

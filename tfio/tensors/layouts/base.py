@@ -115,6 +115,9 @@ class Checker(Protocol):
     def whole_file(self, uri: str) -> None:
         """Read a file that has no checksums, against the store's if it keeps one."""
 
+    def onlooker(self, source: TensorSource) -> Callable[[int, int, memoryview], None]:
+        """Takes the shard, offset and bytes of a file that the layout reads whole, in order."""
+
     def tensors(self, source: TensorSource) -> None:
         """Check every tensor, and close the source."""
 

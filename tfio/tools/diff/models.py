@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from tfio.core.errors import InvalidArgumentError
 from tfio.core.registry import as_uri
 from tfio.core.uri import PathArg
+from tfio.formats.saved_model import MetaGraph
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.tensors.layouts.base import Contents
@@ -98,12 +99,12 @@ def _tolerance(name: str, value: object) -> float:
     return float(value)
 
 
-def _interface(model: Contents) -> dict[str, dict[str, str | None]]:
+def _interface(graphs: Iterable[MetaGraph]) -> dict[str, dict[str, str | None]]:
     """The tags and signatures that callers rely on, without the graph's internal names."""
     parts: dict[str, dict[str, str | None]] = {
         what: {} for what in ("meta graph", "signature", "input", "output")
     }
-    for graph in model.graphs:
+    for graph in graphs:
         tags = f"[{','.join(sorted(graph.tags))}]"
         parts["meta graph"][tags] = None
         for name, signature in graph.signatures.items():
@@ -115,7 +116,7 @@ def _interface(model: Contents) -> dict[str, dict[str, str | None]]:
     return parts
 
 
-def _interface_changes(old: Contents, new: Contents) -> Iterator[Difference]:
+def interface_changes(old: Iterable[MetaGraph], new: Iterable[MetaGraph]) -> Iterator[Difference]:
     for (what, before), after in zip(
         _interface(old).items(), _interface(new).values(), strict=True
     ):
@@ -130,7 +131,8 @@ def _compare_the_rest(
     pins = old.pins + new.pins
     with unless_replaced(pins):
         if old.graphs and new.graphs:
-            found += [Comparison(tuple(_interface_changes(old, new))), compare_graphs(old, new)]
+            changes = interface_changes(old.graphs, new.graphs)
+            found += [Comparison(tuple(changes)), compare_graphs(old, new)]
         found.append(Comparison((*keras_changes(old, new), *metadata_changes(old, new))))
         first, second = named_folder(as_uri(a), old.location), named_folder(as_uri(b), new.location)
         if first and second:
