@@ -35,6 +35,11 @@ def names(data: bytes) -> list[str]:
     return [last_component(path) for path in paths]
 
 
+def keeps_history(data: bytes) -> bool:
+    """False if it names only the latest checkpoint, as `tf.train.Checkpoint.save` leaves it."""
+    return len(paths(data)) > 1 or bool(_parse(data).all_model_checkpoint_timestamps)
+
+
 def with_latest(data: bytes, name: str, now: float) -> bytes:
     """The state file `data`, which may be empty, with `name` as its newest checkpoint."""
     old = _parse(data)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tfio.core import uri as uris
+from tfio.core.errors import AlreadyExistsError
 from tfio.core.interface import Entry
 from tfio.io import files
 from tfio.io.read.blocks import AlteredError
+from tfio.io.write.writer import Writer
 from tfio.tensors.layouts.saved_model import VERSION_MARKERS
 from tfio.tensors.layouts.version import COMPLETE as COMPLETE
 from tfio.tensors.published import number_of as number_of
+from tfio.writing.replacement import prepare_folder
 
 CLAIMS = ".tfio-claims"
 CLAIM_WITH_MANIFEST = b"manifest\n"  # The claim of a version without one is empty.
 # With a number, this names an empty file in the base, so that one listing shows what to serve.
 WITHDRAWN = ".tfio-withdrawn-"
+PRUNING = ".tfio-pruning-"  # The same, for what a `prune` is about to remove.
 LOST_MANIFEST = "it was published with a manifest, which is missing"
 
 
@@ -64,3 +69,11 @@ def refuse_lost_manifest(folder: str) -> None:
     claim = files.stat_if_visible(claim_of(uris.parent(folder), number))
     if claim and claim.size and has_marker(folder):
         raise AlteredError(LOST_MANIFEST, folder)
+
+
+def reserve(base: str, number: int) -> None:
+    """Claim the number of a version that another program wrote, so that it outlives its folder."""
+    if not files.stat_if_visible(claim := claim_of(base, number)):
+        prepare_folder(uris.parent(claim))
+        with contextlib.suppress(AlreadyExistsError):
+            Writer(claim, "x").close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from tfio.core.defaults import ignoring
 from tfio.core.errors import AbortedError, AlreadyExistsError, Code, DataLossError
@@ -90,6 +90,23 @@ def unlisting(folder: str, leaving: Collection[str]) -> Iterator[None]:
         raise
 
 
+def forget(folder: str, choose: Callable[[list[str]], Iterable[str]]) -> list[str]:
+    """Drop the paths that `choose` picks from the history, and return the rest. The latest stays.
+
+    `choose` is asked again whenever a saver has changed the file meanwhile.
+    """
+    uri = join(folder, state.FILE_NAME)
+    for _ in range(_MOST_RACES):
+        version = files.stat_version(uri)
+        old = read(uri, known_to_exist=True)
+        if not (version and (paths := state.paths(old))):
+            break
+        dropped = set(choose(paths)) - {paths[-1]}
+        if not dropped or _swap(uri, version, state.without(old, dropped, paths[-1])):
+            return [path for path in paths if path not in dropped]
+    raise AbortedError("other writers keep changing it", uri)
+
+
 def _prefixes(listed: Collection[str]) -> set[str]:
     """How a state file names the checkpoints whose markers are among these files."""
     indexed = {name.removesuffix(INDEX_SUFFIX) for name in listed if name.endswith(INDEX_SUFFIX)}
@@ -132,10 +149,16 @@ def _previous_step(folder: str, name: str, leaving: set[str]) -> str | None:
     """`ckpt-9` for `ckpt-10`. The history may not tell: `tf.train.Checkpoint.save` keeps none."""
     if not (own := _STEP.fullmatch(name)):
         return None
-    steps = {}
     with ignoring(Code.PERMISSION_DENIED):
-        for prefix in _prefixes(names_in(folder, own[1])) - leaving:
-            if (other := _STEP.fullmatch(prefix)) and other.group(1, 3) == own.group(1, 3):
-                steps[int(other[2])] = prefix
-    earlier = [step for step in steps if step < int(own[2])]
-    return steps[max(earlier)] if earlier else None
+        if earlier := earlier_steps(name, _prefixes(names_in(folder, own[1])) - leaving):
+            return earlier[-1]
+    return None
+
+
+def earlier_steps(name: str, others: Iterable[str]) -> list[str]:
+    """Those that differ from `name` only by a lower last number, in that number's order."""
+    if not (own := _STEP.fullmatch(name)):
+        return []
+    matches = filter(None, map(_STEP.fullmatch, others))
+    steps = sorted((int(m[2]), m[0]) for m in matches if m.group(1, 3) == own.group(1, 3))
+    return [other for step, other in steps if step < int(own[2])]
