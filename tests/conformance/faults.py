@@ -405,6 +405,21 @@ for operation in ("open_write", "copy_file", "rename_file", "delete_file"):
             stat=stat_with_a_version,
             **ignoring_its_condition(operation),
         )
+fault(
+    "copies-any-version",
+    "condition/copy_file_copies_only_the_version_that_it_is_given",
+    stat=stat_with_a_version,
+    copy_file=lambda self, source, target, content_of=None: Memory.copy_file(self, source, target),
+)
+
+
+def open_padded(self, path, prefetch_bytes=0):
+    file = Memory.open_read(self, path)
+    file.leading_bytes = bytes(self._file(path).content[:prefetch_bytes]).ljust(prefetch_bytes)
+    return file
+
+
+fault("pads-its-prefetch", "read/prefetched_bytes_are_the_start_of_the_file", open_read=open_padded)
 
 # Capabilities.
 fault("no-rename", "rename/from_file", rename_file=raising(tfio.UnimplementedError("no")))

@@ -1,6 +1,7 @@
 """A mirror with a clock that tests move, and what a server would see in its folder."""
 
 import os
+import random
 import threading
 
 import tfio
@@ -73,3 +74,11 @@ def direct_writer(server):
     return lambda uri, content: client.put_object(
         Bucket=BUCKET, Key=uri.removeprefix(f"s3://{BUCKET}/"), Body=content
     )
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def downloaded(proxy):
+    return sum(request.bytes_down for request in proxy.log)

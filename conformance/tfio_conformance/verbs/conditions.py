@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from tfio.core.errors import Code
-from tfio.core.options import invoke
+from tfio.core.options import invoke, takes
 from tfio.plugin import MUST_BE_ABSENT
 from tfio_conformance import trees
 from tfio_conformance.case import ALREADY_EXISTS, OK, WRITE, Verb
@@ -45,6 +45,32 @@ def _check(folder: Folder, operation: str, *, by_version: bool) -> None:
         _change(folder, operation, target, true)
         tree[target] = _SOURCE
         tree.pop({"rename_file": "source", "delete_file": target}.get(operation, ""), None)
+    trees.expect_tree(folder, tree)
+
+
+@verb.case(WRITE, gfile=False)
+def copy_file_copies_only_the_version_that_it_is_given(folder: Folder) -> None:
+    """`publish` relies on `content_of` to store the bytes that it verified."""
+    filesystem = folder.access.filesystem
+    if not takes(filesystem, "copy_file", "content_of"):
+        return
+    trees.build(folder, {"source": b"first"})
+    stale = folder.stat("source").version
+    tree: Tree = trees.build(folder, {"source": _SOURCE})
+    if not stale or not (current := folder.stat("source").version):
+        return
+
+    def copy(version: str) -> None:
+        paths = folder.path("source"), folder.path("target")
+        did = f"copy_file({show('source')}, {show('target')}, content_of={show(version)})"
+        folder.step(did, lambda: invoke(filesystem, "copy_file", *paths, content_of=version))
+
+    with folder.expecting(Code.ABORTED, Code.UNIMPLEMENTED):
+        copy(stale)
+    trees.expect_tree(folder, tree)
+    with folder.expecting(OK, Code.UNIMPLEMENTED):
+        copy(current)
+        tree["target"] = _SOURCE
     trees.expect_tree(folder, tree)
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Callable
+from functools import partial
 
 from tfio.core.errors import Code
+from tfio.core.options import invoke, takes
 from tfio.plugin import Capability
 from tfio_conformance import trees
 from tfio_conformance.case import APPEND, FAILED_PRECONDITION, MIB, NOT_FOUND, OK, WRITE, Verb
@@ -40,6 +42,22 @@ Row(lambda folder, name: folder.open("open_read", name), _holds_the_file).declar
 def largest_file(folder: Folder, size: int) -> tuple[str, bytes]:
     tree = trees.sample(folder, {"f": noise(size)})
     return max(trees.files(tree).items(), key=lambda item: len(item[1]))
+
+
+@verb.case(gfile=False)
+def prefetched_bytes_are_the_start_of_the_file(folder: Folder) -> None:
+    filesystem = folder.access.filesystem
+    if not takes(filesystem, "open_read", "prefetch_bytes"):
+        return
+    name, content = largest_file(folder, 100_000)
+    for count in (1, 70_000, 16 * MIB):
+        did = f"open_read({show(name)}, prefetch_bytes={count})"
+        opening = partial(invoke, filesystem, "open_read", folder.path(name), prefetch_bytes=count)
+        reader = Handle(folder, name, folder.step(did, opening))
+        leading = bytes(reader.file.leading_bytes)
+        expect(f"size after {did}", reader.size, len(content))
+        expect(f"leading_bytes after {did}", leading, content[: len(leading)])
+        reader.close()
 
 
 @verb.case()
