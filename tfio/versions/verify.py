@@ -26,14 +26,17 @@ from tfio.tensors.published import BOOKKEEPING, Manifests, Published
 from tfio.tools.verify import Problem, Verification, verify_formats
 from tfio.versions import numbers
 from tfio.versions.audit import Audit, audit_of_part, audit_of_version, empty_report, with_problems
-from tfio.versions.audit import check_copy as check_copy
 from tfio.versions.signing.keys import Keys, public_keys
 from tfio.versions.signing.signed import UNSIGNED, Signed
 from tfio.versions.signing.view import find_signature
 
 
 def verify(
-    uri: sets.Paths, public_key: Keys | None = None, *, progress: ProgressCallback | None = None
+    uri: sets.Paths,
+    public_key: Keys | None = None,
+    finite: bool = False,
+    *,
+    progress: ProgressCallback | None = None,
 ) -> Verification:
     """Read all of a model, checkpoint or set of record files, and report all the damage.
 
@@ -44,6 +47,9 @@ def verify(
 
     With `public_key`, which is as for `verified`, the folder must be signed by one of those keys,
     and match its signature. It may then hold any format.
+
+    With `finite`, a tensor that holds NaN or infinity is a problem too, and weights that tfio
+    can't read are an error whatever covers them. Graphs' constants and records don't count.
 
     The report has `ok` and `problems`, and is true if it is ok. `progress(done, total)` is called
     with counts of bytes.
@@ -68,11 +74,11 @@ def verify(
             problem = Problem(error.uri or source, None, error.message)
             if keys:
                 return with_problems(empty_report(source), [problem])
-            return with_problems(_formats_if_known([source], counter), [problem])
+            return with_problems(_formats_if_known([source], counter, finite), [problem])
         if audit is None:
-            return verify_formats(given, counter)
+            return verify_formats(given, counter, finite)
         with expecting(audit):
-            report = _formats_if_known([audit.start or source], counter, audit.is_whole)
+            report = _formats_if_known([audit.start or source], counter, finite, audit.is_whole)
         return audit.complete(report, counter)
 
 
@@ -80,12 +86,14 @@ def _folder_if_graph(uri: str) -> str:
     return uris.parent(uri) if uris.basename(uri) in GRAPH_FILES else uri
 
 
-def _formats_if_known(given: list[str], progress: Progress, lenient: bool = True) -> Verification:
+def _formats_if_known(
+    given: list[str], progress: Progress, finite: bool, lenient: bool = True
+) -> Verification:
     """Files that are all checked by other means may be in any format, or none."""
     try:
-        return verify_formats(given, progress)
+        return verify_formats(given, progress, finite)
     except (DataLossError, NotFoundError, InvalidArgumentError, UnimplementedError):
-        if not lenient:
+        if finite or not lenient:
             raise
     return empty_report(given[0])
 
