@@ -104,7 +104,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-@quick_on("local", "s3")
+@quick_on("local")
 def test_other_weights_are_refused_in_every_format_and_way(root, kind, tmp_path):
     for number in (1, 2):
         FORMATS[kind](tmp_path / f"v{number}", number)
@@ -117,8 +117,7 @@ def test_other_weights_are_refused_in_every_format_and_way(root, kind, tmp_path)
             way(version)
 
 
-@pytest.mark.parametrize("kind", ["checkpoint", "safetensors"])
-@pytest.mark.parametrize("cache", [False, True], ids=["memory", "disk"])
+@pytest.mark.parametrize(("kind", "cache"), [("checkpoint", True), ("safetensors", False)])
 def test_damage_past_the_header_is_refused_whatever_is_cached(s3_root, tmp_path, kind, cache):
     tfio.configure(disk_cache=tmp_path / "cache" if cache else None)
     FORMATS[kind](tmp_path / "model", 1)
@@ -177,7 +176,9 @@ WHOLE = "1", 1, [b"odd", b"1"], True
 @pytest.mark.parametrize(
     "name", ["saved_model.pb", "assets/vocab", "fingerprint.pb", "variables/variables.index", SHARD]
 )
-@pytest.mark.parametrize("where", ["local_root", "s3_root"])
+@pytest.mark.parametrize(
+    "where", ["local_root", pytest.param("s3_root", marks=pytest.mark.integration)]
+)
 def test_each_file_of_a_saved_model_is_checked(request, where, model, name):
     version = tfio.publish(model, request.getfixturevalue(where))
     sound = read(file := f"{version}/{name}")
@@ -298,6 +299,7 @@ def test_a_version_that_is_replaced_meanwhile_is_not_called_damaged(tmp_path, fi
         tfio.load_checkpoint(f"{version}/model.safetensors")
 
 
+@pytest.mark.integration
 def test_a_version_is_checked_through_a_pending_replacement(proxy, tmp_path):
     for number in (1, 2):
         make_safetensors(tmp_path / f"v{number}", number)

@@ -76,6 +76,7 @@ def test_large_files_are_not_uploaded(proxy, server_side):
 
 
 @STORES
+@pytest.mark.integration
 @pytest.mark.parametrize("change", ["replaced", "deleted"])
 @pytest.mark.parametrize("moment", ["claim", "copy"])
 def test_a_source_that_changes_after_it_was_verified(proxy, server_side, change, moment):
