@@ -11,6 +11,7 @@ import safetensors.numpy
 
 import tfio
 from tests.formats.crafted import message, table_of
+from tests.fuzz.manifest import fuzz_manifest, seeds_manifest  # noqa: F401
 from tests.fuzz.records import fuzz_records, seeds_records  # noqa: F401
 from tests.loaders.packing import KINDS, packed
 from tests.loaders.samples import sample, small_model
