@@ -14,9 +14,23 @@ from tfio.core.uri import basename, hide_secrets
 @click.argument("source", type=URI)
 @click.argument("base", type=URI)
 @click.option("--note", metavar="TEXT", help="Keep this text in the version's manifest.")
+@click.option("--finite", is_flag=True, help="Refuse a model with NaN or infinity in a tensor.")
+@click.option(
+    "--same-interface",
+    is_flag=True,
+    help="Refuse a SavedModel whose serving inputs or outputs differ from the current version's.",
+)
 @key_option(required=False)
 @output.json_option
-def command(source: str, base: str, note: str | None, key: str | None, as_json: bool) -> None:
+def command(
+    source: str,
+    base: str,
+    note: str | None,
+    finite: bool,
+    same_interface: bool,
+    key: str | None,
+    as_json: bool,
+) -> None:
     """Verify a model, and store it as the next numbered version.
 
     The version is a new folder in BASE, whose URI is printed. Nothing is overwritten, and a
@@ -26,7 +40,10 @@ def command(source: str, base: str, note: str | None, key: str | None, as_json: 
 
     password = password_for(key)
     with progress("publishing") as bar:
-        uri = hide_secrets(publish(source, base, note, key=key, password=password, progress=bar))
+        uri = publish(
+            source, base, note, finite, same_interface, key, password=password, progress=bar
+        )
+    uri = hide_secrets(uri)
     if as_json:
         output.print_json({"uri": uri, "version": int(basename(uri))})
     else:

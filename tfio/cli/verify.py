@@ -14,8 +14,11 @@ from tfio.cli.progress import progress
 @click.command("verify")
 @click.argument("uris", metavar="URI...", type=URI, nargs=-1, required=True)
 @public_key_option
+@click.option("--finite", is_flag=True, help="Also report tensors that hold NaN or infinity.")
 @output.json_option
-def command(uris: tuple[str, ...], public_key: tuple[str, ...], as_json: bool) -> None:
+def command(
+    uris: tuple[str, ...], public_key: tuple[str, ...], finite: bool, as_json: bool
+) -> None:
     """Check a model, checkpoint or set of record files for damage.
 
     The exit status is 1 if there is any, and 2 if the check could not be made, as for a
@@ -29,7 +32,7 @@ def command(uris: tuple[str, ...], public_key: tuple[str, ...], as_json: bool) -
     from tfio.versions.verify import verify
 
     with progress("verifying") as bar:
-        report = verify(uris, public_key or None, progress=bar)
+        report = verify(uris, public_key or None, finite, progress=bar)
     if as_json:
         facts = dataclasses.asdict(report)
         renamed = {"damage" if key == "problems" else key: value for key, value in facts.items()}
