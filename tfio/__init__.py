@@ -47,11 +47,14 @@ if TYPE_CHECKING:
     from tfio.tools.diff.report import Comparison, Difference
     from tfio.tools.inspect import Inspection, inspect
     from tfio.tools.verify import Problem, Verification
+    from tfio.versions.catalog import Version, list_versions
     from tfio.versions.local_copy import local_copy
+    from tfio.versions.pruning.prune import Pruning, prune
     from tfio.versions.publish import publish
     from tfio.versions.signing.sign import sign
     from tfio.versions.signing.view import verified
     from tfio.versions.verify import verify
+    from tfio.versions.withdrawal import reinstate, withdraw
     from tfio.writing.save import save_checkpoint
     from tfio.writing.save_safetensors import save_safetensors
     from tfio.writing.trees import copytree, rename, rmtree
@@ -80,6 +83,12 @@ else:
         "rmtree": "tfio.writing.trees",
         "save_safetensors": "tfio.writing.save_safetensors",
         "publish": "tfio.versions.publish",
+        "list_versions": "tfio.versions.catalog",
+        "Version": "tfio.versions.catalog",
+        "withdraw": "tfio.versions.withdrawal",
+        "reinstate": "tfio.versions.withdrawal",
+        "prune": "tfio.versions.pruning.prune",
+        "Pruning": "tfio.versions.pruning.prune",
         "local_copy": "tfio.versions.local_copy",
         "sign": "tfio.versions.signing.sign",
         "verified": "tfio.versions.signing.view",
@@ -125,6 +134,7 @@ __all__ = [
     "OutOfRangeError",
     "PermissionDeniedError",
     "Problem",
+    "Pruning",
     "RecordWriter",
     "ResourceExhaustedError",
     "SavedModel",
@@ -137,6 +147,7 @@ __all__ = [
     "UnimplementedError",
     "UnknownError",
     "Verification",
+    "Version",
     "configure",
     "convert",
     "copy",
@@ -148,6 +159,7 @@ __all__ = [
     "inspect",
     "isdir",
     "latest_checkpoint",
+    "list_versions",
     "listdir",
     "load_checkpoint",
     "load_library",
@@ -156,9 +168,11 @@ __all__ = [
     "makedirs",
     "open",
     "open_checkpoint",
+    "prune",
     "publish",
     "read_records",
     "register",
+    "reinstate",
     "remove",
     "rename",
     "rmdir",
@@ -174,4 +188,5 @@ __all__ = [
     "verified",
     "verify",
     "walk",
+    "withdraw",
 ]
