@@ -38,7 +38,7 @@ def test_c(tmp_path):
 @pytest.mark.parametrize("store", ["minio", "fake_gcs", "azure"])
 def test_each_object_store_keeps_what_it_declares(store, request):
     """A sample, for `make test`."""
-    chosen = ["race/", "condition/", "abort/a_new", "pinned", "version", "list/facts"]
+    chosen = ["race/", "condition/", "abort/a_new", "pinned", "version", "list/facts", "prefetch"]
     if store == "minio":
         chosen += ["/absent", "under_file", "abort/", "append/", "many_parts", "names/", "fork/"]
     root = request.getfixturevalue(f"{store}_root")
