@@ -20,6 +20,8 @@ def outcome(folder):
             list(tfio.read_records(file))
         elif file.name == "object_graph":
             object_graph.decode(file.read_bytes())
+        elif file.name == "model.sig":
+            tfio.listdir(tfio.verified(folder, folder / "team.pub"))
         elif file.stem == "saved_model":
             tfio.load_saved_model(folder)
         else:

@@ -30,17 +30,25 @@ public_key_option = click.option(
 )
 
 
+def _read_key(context: object, option: object, path: str | None) -> bytes | None:
+    """Only once, since it may be a pipe."""
+    from tfio.versions.signing.keys import read_pem
+
+    return None if path is None else read_pem(path)[0]
+
+
 def key_option(*, required: bool) -> Callable[[Any], Any]:
     return click.option(
         "--key",
         required=required,
+        callback=_read_key,
         metavar="PEM",
         help="Sign with this ECDSA private key. If it is encrypted, the password is taken from"
         " TFIO_KEY_PASSWORD, or asked for on a terminal.",
     )
 
 
-def password_for(key: str | None) -> str | None:
+def password_for(key: str | bytes | None) -> str | None:
     """Ask for a key's password if it needs one, and somebody is there to answer."""
     from tfio.versions.signing.keys import PasswordNeededError, PrivateKey
 

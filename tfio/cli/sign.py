@@ -14,7 +14,7 @@ from tfio.core.uri import hide_secrets
 @click.argument("folder", type=URI)
 @key_option(required=True)
 @output.json_option
-def command(folder: str, key: str, as_json: bool) -> None:
+def command(folder: str, key: bytes, as_json: bool) -> None:
     """Sign the files of a model's folder, in OpenSSF's format.
 
     The signature is stored as model.sig in FOLDER, and its URI is printed. `verify` and `mirror`

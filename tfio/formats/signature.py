@@ -1,4 +1,8 @@
-"""`model.sig` of OpenSSF Model Signing 1.0: a Sigstore bundle around a signed in-toto statement."""
+"""`model.sig` of OpenSSF Model Signing 1.0: a Sigstore bundle around a signed in-toto statement.
+
+tfio reads the methods `files` and `shards`. It writes `files`, the only one that every verifier
+has, and adds the digests of each file's blocks in fields that the format tells others to ignore.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +19,16 @@ from tfio.core.errors import DataLossError, Error, InvalidArgumentError, Unimple
 from tfio.formats import json_text, limits, names
 
 NAME = "model.sig"
-# The reference tool neither signs these nor expects them to be signed.
+# The format leaves these out of every signature.
 GIT_PATHS = (".git", ".gitattributes", ".github", ".gitignore")
 _BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 _STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 _PREDICATE_TYPE = "https://model_signing/signature/v1.0"
-# Digests of whole files that `shards` leaves out. Other verifiers ignore a field like this.
-_UNSHARDED = "tfio_unsharded"
+_SIZE, _BLOCK_SIZE, _BLOCKS = "tfio_size", "tfio_block_size", "tfio_blocks"
 _SHARD = re.compile(r"(.+):([0-9]{1,19}):([0-9]{1,19})", re.DOTALL)
 _DIGEST = re.compile(r"[0-9a-fA-F]{64}")
+_DIGEST_BYTES = 32
 _MOST_SIGNATURES = 16
 
 
@@ -34,7 +38,7 @@ class Envelope(NamedTuple):
 
 
 class SignedFile(NamedTuple):
-    """The SHA-256 of each shard. A file that was hashed whole has no signed size or shards."""
+    """The SHA-256 of each shard. A file that was only hashed whole has no size or shards."""
 
     digests: bytes
     size: int | None = None
@@ -78,46 +82,39 @@ def encode_bundle(payload: bytes, signature: bytes, key_hint: str) -> bytes:
 
 def encode_statement(
     subject: str,
-    sharded: Mapping[str, tuple[int, bytes]],
-    shard_bytes: int,
-    unsharded: Mapping[str, bytes],
+    files: Mapping[str, SignedFile],
+    whole: Mapping[str, bytes],
     ignored: Collection[str],
     *,
     has_links: bool = False,
 ) -> bytes:
-    """`sharded` gives each file's size and digests, and `unsharded` one digest of each."""
-    resources, root = [], hashlib.sha256()
-    for name, (size, digests) in sorted(sharded.items()):
-        if not names.is_text(name):
+    """`whole` has the SHA-256 of all of each file."""
+    for name in files:
+        if not (names.is_text(name) and names.stays_inside(name)):
             raise InvalidArgumentError(f"a signature can't hold the name {name!r}")
-        root.update(digests)
-        resources += [
-            {
-                "name": f"{name}:{start}:{min(start + shard_bytes, size)}",
-                "algorithm": f"sha256-sharded-{shard_bytes}",
-                "digest": digests[32 * number : 32 * (number + 1)].hex(),
-            }
-            for number, start in enumerate(range(0, size, shard_bytes))
-        ]
-    if len(resources) > limits.ITEMS:
-        raise InvalidArgumentError("the model is too large for a signature to list")
+    resources = [
+        {
+            "name": name,
+            "algorithm": "sha256",
+            "digest": whole[name].hex(),
+            _SIZE: file.size,
+            _BLOCK_SIZE: file.shard_bytes,
+            _BLOCKS: base64.b64encode(file.digests).decode(),
+        }
+        for name, file in sorted(files.items())
+    ]
     serialization = {
-        "method": "shards",
+        "method": "files",
         "hash_type": "sha256",
-        "shard_size": shard_bytes,
         "allow_symlinks": has_links,
         "ignore_paths": sorted(ignored),
     }
-    predicate = {
-        "serialization": serialization,
-        "resources": resources,
-        _UNSHARDED: {name: digest.hex() for name, digest in sorted(unsharded.items())},
-    }
+    root = hashlib.sha256(b"".join(whole[name] for name in sorted(files)))
     statement = {
         "_type": _STATEMENT_TYPE,
         "subject": [{"name": subject, "digest": {"sha256": root.hexdigest()}}],
         "predicateType": _PREDICATE_TYPE,
-        "predicate": predicate,
+        "predicate": {"serialization": serialization, "resources": resources},
     }
     return json.dumps(statement, separators=(",", ":")).encode()
 
@@ -125,7 +122,8 @@ def encode_statement(
 @contextlib.contextmanager
 def _parsing(what: str) -> Iterator[None]:
     try:
-        yield
+        with limits.memory_for(f"the {what}"):
+            yield
     except Error:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -150,7 +148,7 @@ def _from_base64(text: str) -> bytes:
 
 
 def decode_statement(payload: bytes) -> Statement:
-    statement = json_text.decode_object(payload, most_values=5 * limits.ITEMS)
+    statement = json_text.decode_object(payload, most_values=6 * limits.ITEMS)
     with _parsing("model signature"):
         if (kind := statement["predicateType"]) != _PREDICATE_TYPE:
             raise UnimplementedError(f"it signs {kind!r:.200}, and not a model in version 1.0")
@@ -168,16 +166,15 @@ def decode_statement(payload: bytes) -> Statement:
             raise ValueError("its parts do not add up to its subject's digest")
         if not all(re.fullmatch(r"sha256(-sharded-[0-9.]+)?", r["algorithm"]) for r in resources):
             raise ValueError("a part is not hashed with sha256")
-        whole = {name: _digest(text) for name, text in predicate.get(_UNSHARDED, {}).items()}
-        files = {name: SignedFile(digest) for name, digest in whole.items()}
         if method == "files":
-            files |= {name: SignedFile(digest) for name, digest in digests.items()}
+            files = {one["name"]: _whole_file(one) for one in resources}
         else:
-            files |= _sharded_files(digests, serialization["shard_size"])
+            files = _sharded_files(digests, _count(serialization, "shard_size", least=1))
+        if "." in files:
+            raise UnimplementedError("it signs a single file; sign the file's folder instead")
         names.check_tree(files)
         ignored = frozenset(path.rstrip("/") for path in serialization.get("ignore_paths", ()))
-        omits_empty_files = method == "shards" and _UNSHARDED not in predicate
-        return Statement(str(subject["name"]), files, ignored, omits_empty_files)
+        return Statement(str(subject["name"]), files, ignored, method == "shards")
 
 
 def _digest(text: str) -> bytes:
@@ -186,10 +183,24 @@ def _digest(text: str) -> bytes:
     return bytes.fromhex(text)
 
 
-def _sharded_files(digests: Mapping[str, bytes], given_size: Any) -> dict[str, SignedFile]:
-    shard_bytes = int(given_size)  # The reference tool writes a float.
-    if shard_bytes != given_size or not 0 < shard_bytes < 1 << 63:
-        raise ValueError("its shard_size is not a positive whole number")
+def _count(fields: Mapping[str, Any], name: str, *, least: int) -> int:
+    count = int(fields[name])  # The reference tool writes a float.
+    if count != fields[name] or not least <= count < 1 << 63:
+        raise ValueError(f"its {name} is not a whole number of at least {least}")
+    return count
+
+
+def _whole_file(resource: Mapping[str, Any]) -> SignedFile:
+    if _BLOCKS not in resource:
+        return SignedFile(_digest(resource["digest"]))
+    size, block_bytes = _count(resource, _SIZE, least=0), _count(resource, _BLOCK_SIZE, least=1)
+    digests = base64.b64decode(resource[_BLOCKS], validate=True)
+    if len(digests) != -(-size // block_bytes) * _DIGEST_BYTES:
+        raise ValueError(f"the blocks of {resource['name']!r} do not add up to its size")
+    return SignedFile(digests, size, block_bytes)
+
+
+def _sharded_files(digests: Mapping[str, bytes], shard_bytes: int) -> dict[str, SignedFile]:
     shards: dict[str, list[tuple[int, int, bytes]]] = {}
     for label, digest in digests.items():
         if not (match := _SHARD.fullmatch(label)):

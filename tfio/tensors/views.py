@@ -6,7 +6,6 @@ Layouts read a view like any store. Its scheme is registered when a process firs
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 from urllib.parse import quote, unquote
@@ -52,26 +51,24 @@ class PassedOn(RandomAccessFile):
     def drop_cached(self) -> None:
         self._reader.drop_cached()
 
+    def close(self) -> None:
+        self._reader.close()
+
 
 def spelled(view: str, uri: str) -> str:
     """`VIEW://SCHEME:HOST/PATH`, for `SCHEME://HOST/PATH`."""
     scheme, host, path = uris.split(uris.absolute(uri))
-    return f"{view}://{scheme or 'file'}:{host}{unquote(path) if is_url(uri) else path}"
+    path = unquote(path, errors="surrogateescape") if is_url(uri) else path
+    return f"{view}://{scheme or 'file'}:{host}{path}"
 
 
 def beneath(uri: str) -> str:
     """The reverse of `spelled`."""
     _, store, path = uris.split(uri)
     root = store.replace(":", "://", 1)
-    return path if root == "file://" else root + (quote(path) if is_url(root) else path)
-
-
-def anchored(uri: str) -> str:
-    """A spelling that means the same in a view, where `..` is only text, and in any process."""
-    scheme, _, path = uris.split(uri)
-    if scheme not in ("", "file"):
-        return uri
-    return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
+    if root == "file://":
+        return path or "/"
+    return root + (quote(path, errors="surrogateescape") if is_url(root) else path)
 
 
 def digest_of(document: bytes) -> str:

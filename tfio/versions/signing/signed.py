@@ -4,40 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from tfio.core import uri as uris
 from tfio.core.errors import DataLossError, NotFoundError
 from tfio.core.fork import cached_property
-from tfio.formats import limits, manifest, names, signature
+from tfio.formats import limits, manifest, signature
 from tfio.formats.manifest import Manifest
 from tfio.formats.signature import Envelope, SignedFile, Statement
 from tfio.io import files
-from tfio.io.read.blocks import (
-    SHA256_BYTES,
-    AlteredError,
-    Blocks,
-    Sha256s,
-    cut_into_blocks,
-    expecting,
-    mismatch,
-    sha256_table,
-    wrong_size,
-)
+from tfio.io.read.blocks import AlteredError, Blocks, Sha256s, expecting, wrong_size
 from tfio.io.read.reader import Reader
-from tfio.io.runtime.pool import Task
+from tfio.tensors.manifest_file import PREFETCH_BYTES
 from tfio.tensors.probes import errors_name, named_in, parsing, read_whole
-from tfio.tensors.published import PREFETCH_BYTES, number_of, number_of_folder
+from tfio.tensors.published import number_of, number_of_folder
 from tfio.tensors.views import digest_of
 from tfio.versions.signing.keys import PublicKey
+from tfio.versions.signing.large_shards import LargeShards
 
 AUTHORITY = "the signature"
 UNSIGNED = "it is not signed"
 MISSING = "the file is signed, and missing"
 _LARGEST_SHARD = 16 << 20  # A larger one is not fetched again for each read.
-_BLOCK_BYTES = 1 << 20
 
 
 class NoSignatureError(DataLossError):
@@ -48,24 +37,16 @@ class NoSignatureError(DataLossError):
 class Signed:
     """What a folder's files must be. `digest` identifies the statement that says so."""
 
-    folder: str
+    folder: str = field(repr=False)
     statement: Statement
     digest: str
     authority: str = AUTHORITY
     fingerprint: str = ""  # of the key that accepted it
-    _tables: dict[tuple[str, int, int], Task[bytes]] = field(default_factory=dict, repr=False)
+    _large: dict[tuple[str, int], LargeShards] = field(default_factory=dict, repr=False)
 
     @cached_property
-    def directories(self) -> dict[str, dict[str, bool]]:
-        """For each directory, whether each of its children is one too."""
-        found: dict[str, dict[str, bool]] = {"": {}}
-        for name in self.statement.files:
-            for depth, path in enumerate([name, *names.parents(name)]):
-                above, _, child = path.rpartition("/")
-                if child in (siblings := found.setdefault(above, {})):
-                    break
-                siblings[child] = depth > 0
-        return found
+    def sorted_names(self) -> list[str]:
+        return sorted(self.statement.files)
 
     def blocks_in(self, name: str, size: int) -> Blocks:
         """What a file of this name and size must hold. Raises if it can't be right."""
@@ -78,7 +59,12 @@ class Signed:
         shard_bytes = min(file.shard_bytes or size, size) or 1
         if shard_bytes <= _LARGEST_SHARD:
             return Sha256s(shard_bytes, file.digests, self.authority)
-        return _LargeShards(self, name, size, shard_bytes)
+        return self._large_shards(name, size)
+
+    def _large_shards(self, name: str, size: int) -> LargeShards:
+        file, uri = self.statement.files[name], named_in(self.folder, name)
+        new = LargeShards(uri, size, file.shard_bytes or size, file.digests, self.authority)
+        return self._large.setdefault((name, size), new)
 
     def open(self, name: str) -> Reader:
         """A signed file, none of whose reads returns a byte that was not signed."""
@@ -89,6 +75,9 @@ class Signed:
             raise AlteredError(MISSING, uri)  # Absence could make a loader take another path.
         with errors_name(uri):
             file.source.expect(self.blocks_in(name, file.size))
+            if file.size and self.statement.files[name].size is None:
+                # Only the digest shows a cut, which a read past it would take for the end.
+                self._large_shards(name, file.size).first_pass(0)
         return file
 
     def read_manifest(self) -> Manifest | None:
@@ -115,62 +104,8 @@ class Signed:
         here = number_of_folder(self.folder)
         if here is None or number_of(self.statement.subject) == here:
             return
-        if (listed := self.read_manifest()) and listed.number != here:
-            raise AlteredError(f"it was signed as version {listed.number}", self.folder)
-
-    def table_of_shard(self, name: str, start: int, end: int, digest: bytes) -> bytes:
-        """Hash a large shard, once, and return the digests of its small blocks."""
-        key = name, start, end
-        with expecting(None):
-            work = Task(partial(self._hash_shard, named_in(self.folder, name), start, end, digest))
-        task = self._tables.setdefault(key, work)
-        try:
-            return task.result()
-        except BaseException:
-            self._tables.pop(key, None)
-            raise
-
-    def _hash_shard(self, uri: str, start: int, end: int, digest: bytes) -> bytes:
-        whole = hashlib.sha256()
-
-        def hashed(views: Iterator[memoryview]) -> Iterator[memoryview]:
-            for view in views:
-                whole.update(view)
-                yield view
-
-        with Reader.open(uri) as file:
-            file.skip_checksum()
-            table = sha256_table(hashed(file.views(start, end - start)), start, _BLOCK_BYTES)
-            if file.size < end or whole.digest() != digest:
-                file.drop_cached()
-                raise mismatch(start, end, self.authority)
-        return table
-
-
-@dataclass(frozen=True)
-class _LargeShards:
-    """A first pass checks a shard and notes its blocks' digests. Reads are checked by those."""
-
-    signed: Signed
-    name: str
-    size: int
-    shard_bytes: int
-    block_bytes: int = _BLOCK_BYTES
-
-    def check(self, offset: int, buffers: Sequence[memoryview]) -> None:
-        shards: dict[int, list[memoryview]] = {}
-        for number, piece in cut_into_blocks(buffers, offset, self.shard_bytes):
-            shards.setdefault(number, []).append(piece)
-        digests = self.signed.statement.files[self.name].digests
-        for number, pieces in shards.items():
-            start = number * self.shard_bytes
-            digest = digests[number * SHA256_BYTES : (number + 1) * SHA256_BYTES]
-            end = min(start + self.shard_bytes, self.size)
-            table = self.signed.table_of_shard(self.name, start, end, digest)
-            first = max(start, offset)
-            passed = (first // self.block_bytes - start // self.block_bytes) * SHA256_BYTES
-            if not table.startswith(sha256_table(pieces, first, self.block_bytes), passed):
-                raise mismatch(first, first + sum(map(len, pieces)), self.signed.authority)
+        if (signed := self.signed_number()) not in (here, None):
+            raise AlteredError(f"it was signed as version {signed}", self.folder)
 
 
 def statement_of(listed: Manifest) -> Statement:
@@ -188,7 +123,7 @@ def read_envelope(folder: str) -> Envelope:
         if not files.exists(folder):
             raise NotFoundError("no such folder", folder)
         raise NoSignatureError(f"{UNSIGNED}: it has no {signature.NAME}", folder)
-    with file, parsing(file):
+    with file, parsing(file), limits.memory_for("the signature"):
         file.skip_checksum()
         file.skip_disk_cache()
         return signature.decode_bundle(read_whole(file, limits.JSON_BYTES))
@@ -204,7 +139,8 @@ def signed_by_envelope(folder: str, envelope: Envelope, fingerprint: str = "") -
 def read_signature(folder: str, keys: Sequence[PublicKey]) -> Signed:
     """The folder's signature. Raises `DataLossError` unless one of the keys made it."""
     envelope = read_envelope(folder)
-    message = signature.signed_message(envelope.payload)
+    with limits.memory_for("the signature"):
+        message = signature.signed_message(envelope.payload)
     for key in keys:
         if any(key.accepts(one, message) for one in envelope.signatures):
             signed = signed_by_envelope(folder, envelope, key.fingerprint)

@@ -7,22 +7,32 @@ accepted, so any process can check the signature's file, and through it every bl
 
 from __future__ import annotations
 
+import bisect
+import dataclasses
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tfio.core import uri as uris
-from tfio.core.errors import AbortedError, InvalidArgumentError, NotFoundError
+from tfio.core.errors import (
+    AbortedError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+)
 from tfio.core.interface import Capability, Entry, Plugin, RandomAccessFile, Scheme, Stat
 from tfio.core.registry import as_uri, resolve
 from tfio.core.uri import PathArg
-from tfio.formats import limits
+from tfio.formats import signature
 from tfio.io.read.blocks import AlteredError
 from tfio.io.runtime.context import current_context
 from tfio.tensors import published, views
-from tfio.tensors.probes import read_whole, split_query
-from tfio.tensors.published import VERIFIED, Published
+from tfio.tensors.manifest_file import ManifestFile
+from tfio.tensors.probes import split_query
+from tfio.tensors.published import VERIFIED
 from tfio.versions.signing.keys import Keys, PublicKey, public_keys
 from tfio.versions.signing.signed import (
+    UNSIGNED,
     NoSignatureError,
     Signed,
     read_envelope,
@@ -33,6 +43,7 @@ from tfio.versions.signing.signed import (
 
 _PATH = re.compile(r"(.*?)/(signed|manifest)-([0-9a-f]{64})(?:/(.*))?", re.DOTALL)
 _MOST_KEPT = 8
+_NO_SIGNATURE = (NoSignatureError, NotFoundError, PermissionDeniedError)
 
 
 def verified(uri: PathArg, public_key: Keys) -> str:
@@ -44,41 +55,69 @@ def verified(uri: PathArg, public_key: Keys) -> str:
 
     Args:
         uri: The folder that holds `model.sig`, or a file or checkpoint in that folder.
-        public_key: A PEM file or the PEM text, or several, of which one must have signed.
+        public_key: A PEM file or the PEM text, or several. Any key in them may have signed.
 
     Raises:
         DataLossError: It is not signed, or not by these keys, or as a version of another number.
         NotFoundError: Nothing is at `uri`.
         InvalidArgumentError: A key is not an ECDSA public key.
+        UnimplementedError: The extra `signing` is not installed.
 
     Example:
         arrays = tfio.load_checkpoint(tfio.verified("s3://bucket/ranker/2", public_key="team.pub"))
     """
     signed, name = find_signature(as_uri(uri), public_keys(public_key))
-    root = uris.join(views.spelled(VERIFIED, signed.folder), f"signed-{signed.digest}")
+    if _is_local(signed.folder):  # A link such as `current` may lead elsewhere tomorrow.
+        signed = dataclasses.replace(signed, folder=os.path.realpath(resolve(signed.folder).path))
+    above = views.spelled(VERIFIED, signed.folder)
+    if match := _PATH.fullmatch(resolve(above).path):  # Reads would go by that digest instead.
+        raise InvalidArgumentError(f"rename the folder {match[2]}-{match[3]}", signed.folder)
+    root = uris.join(above, f"signed-{signed.digest}")
     _keep(resolve(root).path, signed)
     return uris.join(root, name) if name else root
+
+
+def _is_local(uri: str) -> bool:
+    return uris.scheme_of(uri) in ("", "file")
 
 
 def find_signature(uri: str, keys: list[PublicKey]) -> tuple[Signed, str]:
     """The signature of the folder that `uri` is or lies in, and its name there."""
     if not uri or split_query(uri)[1]:
         raise InvalidArgumentError("name the signed folder, without a query", uri)
-    uri = views.anchored(uri)
+    if _is_local(uri):
+        uri = os.path.abspath(resolve(uri).path)
     try:
         return read_signature(uris.as_folder(uri), keys), ""
-    except (NoSignatureError, NotFoundError) as error:
+    except _NO_SIGNATURE as error:
+        if not uris.may_be_file(uri):
+            raise
         failure = error
-    if uris.may_be_file(uri):
-        name = published.name_within(uri, uris.parent(uri)) or ""
-        try:
-            signed = read_signature(uris.parent(uri), keys)
-        except (NoSignatureError, NotFoundError):
-            pass
-        else:
-            if any(file.startswith(name) for file in signed.statement.files):
-                return signed, name
-    raise failure
+    try:
+        signed = read_signature(uris.parent(uri), keys)
+    except _NO_SIGNATURE:
+        raise failure from None
+    name = published.name_within(uri, signed.folder) or ""
+    is_prefix = any(_has_name_starting(signed, name + mark) for mark in "/.-")
+    if is_prefix or name in signed.statement.files:
+        return signed, name
+    raise AlteredError(UNSIGNED, uri) if isinstance(failure, NoSignatureError) else failure
+
+
+def _has_name_starting(signed: Signed, prefix: str) -> bool:
+    at = bisect.bisect_left(signed.sorted_names, prefix)
+    return any(name.startswith(prefix) for name in signed.sorted_names[at : at + 1])
+
+
+def _children(signed: Signed, folder: str) -> Iterator[Entry]:
+    """A table of all folders could be a thousand times the size of a list of deep names."""
+    names, prefix = signed.sorted_names, uris.join(folder, "")
+    at = bisect.bisect_left(names, prefix)
+    while at < len(names) and names[at].startswith(prefix):
+        child, slash, _ = names[at].removeprefix(prefix).partition("/")
+        yield Entry(child, is_directory=bool(slash))
+        # In order, `0` comes right after `/`.
+        at = bisect.bisect_left(names, f"{prefix}{child}0") if slash else at + 1
 
 
 class _Kept(dict[str, Signed]):
@@ -100,7 +139,9 @@ def _look_up(path: str) -> tuple[Signed, str]:
     if not (signed := current_context().shared(_Kept).get(root)):
         folder = views.beneath(f"{VERIFIED}:/{above}")
         signed = _keep(root, (_by_signature if kind == "signed" else _by_manifest)(folder, digest))
-    if name not in signed.statement.files and name not in signed.directories:
+    if name and name not in signed.statement.files and not _has_name_starting(signed, name + "/"):
+        if signature.is_within(name, signed.statement.files):
+            raise NotADirectoryError("a file is in the way")
         raise NotFoundError("no such file is signed")
     return signed, name
 
@@ -116,12 +157,10 @@ def _by_signature(folder: str, digest: str) -> Signed:
 
 
 def _by_manifest(folder: str, digest: str) -> Signed:
-    version = Published(folder)
-    if not (version.file and version.manifest) or digest != views.digest_of(
-        read_whole(version.file, limits.JSON_BYTES)
-    ):
+    fetched = ManifestFile(folder).fetched
+    if not fetched or fetched.digest != digest:
         raise AbortedError("the version has been removed or replaced since it was loaded", folder)
-    return Signed(folder, statement_of(version.manifest), digest, published.AUTHORITY)
+    return Signed(folder, statement_of(fetched.manifest), digest, published.AUTHORITY)
 
 
 class _Filesystem(views.View):
@@ -144,11 +183,11 @@ class _Filesystem(views.View):
         signed, name = _look_up(path)
         if name in signed.statement.files:
             raise NotADirectoryError("is not a directory")
-        return [Entry(*child) for child in signed.directories[name].items()]
+        return _children(signed, name)
 
 
 def _version(signed: Signed, name: str) -> str:
-    return f"{signed.digest}/{name}"
+    return views.digest_of(ascii((signed.digest, name)).encode())
 
 
 plugin = Plugin(
