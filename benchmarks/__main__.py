@@ -64,10 +64,10 @@ def _measure(job: str | float, data: Path, environment: dict[str, str]) -> dict[
 
 
 def _paired_ratios(
-    ours: list[dict[str, float]], theirs: list[dict[str, float]]
+    ours: list[dict[str, float]], theirs: list[dict[str, float]], figure: str
 ) -> dict[str, float]:
     """Neighbouring runs share the machine's slow spells, which their ratio cancels."""
-    ratios = [a["seconds"] / b["seconds"] for a, b in zip(ours, theirs, strict=True)]
+    ratios = [a[figure] / b[figure] for a, b in zip(ours, theirs, strict=True)]
     low, ratio, high = np.quantile(ratios, [0.25, 0.5, 0.75]).tolist()
     return {"ratio": ratio, "low_quartile": low, "high_quartile": high, "pairs": len(ratios)}
 
@@ -88,7 +88,7 @@ def _compare(
         print(f"  {name}:", *(f"{sample['seconds']:.2f}" for sample in taken))
     return {
         name: {figure: statistics.median(s[figure] for s in taken) for figure in taken[0]}
-        | _paired_ratios(samples[report.OURS], taken)
+        | _paired_ratios(samples[report.OURS], taken, comparison.ratio_of)
         for name, taken in samples.items()
     }
 
@@ -99,22 +99,18 @@ def main() -> None:
     parser.add_argument("only", nargs="*", choices=[[], *names], help="default: all of them")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--peers", type=int, help="run only this many of each job's peers")
-    parser.add_argument("--data", type=Path, default=".tools/benchmarks", help="needs 25 GB")
-    parser.add_argument("--publish", action="store_true", help="rewrite the table and the chart")
+    parser.add_argument("--data", type=Path, default=".tools/benchmarks", help="needs 31 GB")
+    parser.add_argument("--publish", action="store_true", help="rewrite these rows of the docs")
     options = parser.parse_args()
     data = options.data.resolve()
     data.mkdir(parents=True, exist_ok=True)
-    saved = data / "results.json"
-    results: report.Results = json.loads(saved.read_text()) if saved.exists() else {}
+    commit = report.commit()
     for comparison in COMPARISONS:
         if comparison.name in (options.only or names):
             measured = _compare(comparison, data, options.runs, options.peers)
-            results[comparison.name] = results.get(comparison.name, {}) | measured
-            saved.write_text(json.dumps(results, indent=1))
-            print(*report.rows(comparison, results[comparison.name]), sep="\n", flush=True)
-    if options.publish:
-        report.write_table(results)
-        report.draw_chart(results)
+            print(*(rows := report.rows(comparison, measured, commit)), sep="\n", flush=True)
+            if options.publish:
+                report.publish(comparison, rows)
 
 
 if __name__ == "__main__":

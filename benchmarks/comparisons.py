@@ -24,6 +24,7 @@ class Comparison:
     peer_links: dict[str, Link] = field(default_factory=dict, kw_only=True)
     charted: bool = field(default=False, kw_only=True)
     shows_bytes: bool = field(default=False, kw_only=True)  # fetched, beside the time
+    ratio_of: str = field(default="seconds", kw_only=True)
 
 
 _LARGE_URI = "s3://bucket/large/variables/variables"
@@ -201,6 +202,42 @@ COMPARISONS = [
         "serving.mirror s3://bucket/versions",
         {"kserve-storage": "serving.kserve_storage s3://bucket/versions/1"},
         0.7,
+    ),
+    Comparison(
+        "mirror-update",
+        "`tfio mirror`, after a change of 4 kB",
+        ["published"],
+        "serving.mirror_update s3://bucket/published",
+        {"tfio, into an empty folder": "serving.mirror s3://bucket/published"},
+        0.02,
+        shows_bytes=True,
+        ratio_of="bytes_read",
+    ),
+    *(
+        Comparison(
+            f"manifest{suffix}",
+            f"`load_checkpoint`, published {title}, S3",
+            [plain, f"published{suffix}"],
+            f"ours.load_checkpoint s3://bucket/published{suffix}/1/{name}",
+            {"tfio, with no manifest": f"ours.load_checkpoint s3://bucket/{plain}/{name}"},
+            1.05,
+        )
+        for suffix, title, plain, name in [
+            ("", "checkpoint", "large", "variables/variables"),
+            ("-safetensors", "safetensors", "safetensors", "model.safetensors"),
+        ]
+    ),
+    Comparison(
+        "signed",
+        "`load_checkpoint` through `verified`, S3",
+        ["published"],
+        "serving.signed_load s3://bucket/published/1",
+        {
+            "boto3 download, `model-signing`, then `tf.train.load_checkpoint`": (
+                "serving.download_verify_and_read published/1"
+            )
+        },
+        0.5,
     ),
     Comparison(
         "disk",

@@ -1,13 +1,16 @@
-"""Getting a model from a bucket into a local folder, for a server. Imports are not timed."""
+"""Getting a model from a bucket to a server. Imports are not timed."""
 
 import importlib
 import os
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import tfio
 from benchmarks.ours import _import_everything
-from benchmarks.peers import Work
+from benchmarks.peers import Work, _after_download, started_tensorflow, tensorflow_reader
+from tests.versions.signing import TEAM
 
 # kserve-storage and gcsfs need different versions of google-cloud-storage.
 _INSTALLED_APART = Path(__file__).parents[1] / ".tools" / "kserve"
@@ -29,6 +32,46 @@ def mirror(base: str) -> Work:
         assert report.added and not report.error, report
 
     return work
+
+
+def mirror_update(base: str) -> Work:
+    """From version 1 to version 2."""
+    from tfio.versions.mirror import Mirror
+
+    folder = _scratch()
+    tfio.withdraw(f"{base}/2")
+    try:
+        assert Mirror(base, folder.name, keep=1).poll().added == ["1"]
+    finally:
+        tfio.reinstate(f"{base}/2")
+    before = tfio.stats().bytes_read
+
+    def work() -> object:
+        assert Mirror(base, folder.name, keep=1).poll().added == ["2"]
+        return SimpleNamespace(figures={"bytes_read": tfio.stats().bytes_read - before})
+
+    return work
+
+
+def signed_load(version: str) -> Work:
+    importlib.import_module("tfio.versions.signing.view")
+    _import_everything()
+    return lambda: tfio.load_checkpoint(tfio.verified(version, TEAM.public))
+
+
+def download_verify_and_read(version: str) -> Work:
+    import model_signing
+
+    started_tensorflow()
+    keys = _scratch()
+
+    def use(folder: str) -> object:
+        _, public = TEAM.saved_in(Path(keys.name))
+        verifier = model_signing.verifying.Config().use_elliptic_key_verifier(public_key=public)
+        verifier.verify(folder, f"{folder}/model.sig")
+        return tensorflow_reader(f"{folder}/variables/variables")()
+
+    return _after_download(version, use)
 
 
 def kserve_storage(uri: str) -> Work:

@@ -2,13 +2,16 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import tfio
+from tests.versions.signing import TEAM
 from tfio.core.registry import resolve
 from tfio.plugin import run_all
 from tfio_plugins.objects import Write
@@ -42,10 +45,12 @@ def _small_tensors(count: int) -> dict[str, Any]:
     return {f"tensor_{index:06}": row for index, row in enumerate(values)}
 
 
-def _large(folder: str) -> None:
+def _large(folder: str, *, is_changed: bool = False) -> None:
     import tensorflow as tf
 
     module = large_module()
+    if is_changed:
+        module.layer9_6.assign_add(tf.ones(1024))  # 4 kB
     look_up = tf.function(lambda ids: tf.gather(module.embedding, ids))
     signature = look_up.get_concrete_function(tf.TensorSpec([None], tf.int32))
     tf.saved_model.save(module, folder, signatures=signature)
@@ -65,6 +70,16 @@ def _safetensors(folder: str) -> None:
     from safetensors.numpy import save_file
 
     save_file(dict(large_tensors()), f"{folder}/model.safetensors")
+
+
+def _published(*models: Callable[[str], object]) -> Callable[[str], None]:
+    def make(base: str) -> None:
+        for model in models:
+            with tempfile.TemporaryDirectory(dir=Path(base).parent) as export:
+                model(export)
+                tfio.publish(export, base, key=TEAM.private)
+
+    return make
 
 
 def _keras(folder: str) -> None:
@@ -112,6 +127,8 @@ ON_DISK: dict[str, Callable[[str], object]] = {
     "versions": lambda folder: _large(f"{folder}/1"),
     "many": _many,
     "safetensors": _safetensors,
+    "published": _published(_large, partial(_large, is_changed=True)),
+    "published-safetensors": _published(_safetensors),
     "keras": _keras,
     "records": _records,
     "medium": _checkpoint(lambda: dict(large_tensors(layers=2))),

@@ -394,5 +394,5 @@ def test_links_are_signed_by_their_content(tmp_path):
 def test_the_scheme_conforms(tmp_path):
     local = make_tree(tmp_path / "tree")
     tfio.copytree(local, tmp_path / "signed")
-    report = command_json(signed(tmp_path / "signed"), "--tree", local)
-    assert failures(report) == {}
+    (scheme,) = command_json(signed(tmp_path / "signed"), "--tree", local)
+    assert failures(scheme) == {} and scheme["counts"]["passed"] > 40
