@@ -395,4 +395,5 @@ def test_the_scheme_conforms(tmp_path):
     local = make_tree(tmp_path / "tree")
     tfio.copytree(local, tmp_path / "signed")
     (scheme,) = command_json(signed(tmp_path / "signed"), "--tree", local)
-    assert failures(scheme) == {} and scheme["counts"]["passed"] > 40
+    assert failures(scheme) == {}
+    assert [case["outcome"] for case in scheme["cases"]].count("passed") > 40
