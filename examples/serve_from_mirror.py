@@ -48,7 +48,7 @@ def main(base: str, folder: Path) -> None:
             serve_once_mirrored(first)
             second = publish(3.0, base)
             serve_once_mirrored(second)
-            tfio.rmtree(second)  # A rollback is the removal of the newest version.
+            tfio.withdraw(second)
             serve_once_mirrored(first)
         finally:
             sidecar.terminate()

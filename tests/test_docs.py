@@ -36,19 +36,19 @@ tf.keras.Sequential([tf.keras.Input((4,)), hidden]).save("trained.keras")
 
 def as_python(command):
     """A shell starts it if it needs one, and always in `make test-all`."""
-    if needs.WHOLE_SUITE or re.search(r"[|&<>$*;~#]|^tfio run", command):
+    if needs.WHOLE_SUITE or re.search(r"[|&<>$*;~#]|^tfio run|^openssl", command):
         return f"__import__('subprocess').run({command!r}, shell=True, check=True)"
     arguments = ["-m", *shlex.split(command)]
     return f"import tests.support.forks as _forks; _forks.PYTHON.run(*{arguments}, check=True)"
 
 
 def steps(page):
-    """The page's Python blocks and tfio commands, in order, as Python."""
+    """The page's Python blocks and commands, in order, as Python."""
     for language, body in re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page.read_text()):
         if language == "python":
             yield body
         elif language == "console":
-            for command in re.findall(r"(?m)^\$ (tfio .*)", body.replace("\\\n", "")):
+            for command in re.findall(r"(?m)^\$ ((?:tfio|openssl|model_signing) .*)", body.replace("\\\n", "")):
                 yield as_python(command)
 
 
@@ -62,6 +62,8 @@ def samples(tmp_path_factory):
 @pytest.mark.parametrize("page", [p for p in PAGES if any(steps(p))], ids=lambda page: page.name)
 @pytest.mark.integration
 def test_examples_run(page, samples, moto_root, tmp_path, tmp_path_factory, monkeypatch):
+    if "$ openssl" in page.read_text():
+        needs.program("openssl")
     tfio.rmtree("s3://bucket")
     tfio.copytree(samples, "s3://bucket")
     wanted = [name for name in LARGE_LIBRARIES if f"import {name}" in page.read_text()]
