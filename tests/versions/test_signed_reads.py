@@ -345,9 +345,9 @@ def test_a_file_or_checkpoint_in_the_folder_can_be_named(tmp_path, monkeypatch):
     for name in ("ckpt", "ckpt.index"):
         assert tfio.verified(f"run/{name}", TEAM.public) == f"{root}/{name}"
     assert tfio.verified(f"file://{tmp_path}/run/../run/", TEAM.public) == root
-    write("run/ck", b"added")
-    with pytest.raises(tfio.DataLossError, match=r"run/ck: it is not signed$"):
-        tfio.verified("run/ck", TEAM.public)
+    write("run/ckpt", b"added")
+    with pytest.raises(tfio.DataLossError, match=r"run/ckpt: it is not signed$"):
+        tfio.verified("run/ckpt", TEAM.public)
 
 
 def test_a_folders_name_cannot_stand_in_for_the_signature(tmp_path):

@@ -98,10 +98,11 @@ def find_signature(uri: str, keys: list[PublicKey]) -> tuple[Signed, str]:
     except _NO_SIGNATURE:
         raise failure from None
     name = published.name_within(uri, signed.folder) or ""
-    is_prefix = any(_has_name_starting(signed, name + mark) for mark in "/.-")
-    if is_prefix or name in signed.statement.files:
+    exists = isinstance(failure, NoSignatureError)
+    marks = "/" if exists else "/.-"  # A checkpoint's prefix is no file itself.
+    if name in signed.statement.files or any(_has_name_starting(signed, name + m) for m in marks):
         return signed, name
-    raise AlteredError(UNSIGNED, uri) if isinstance(failure, NoSignatureError) else failure
+    raise AlteredError(UNSIGNED, uri) if exists else failure
 
 
 def _has_name_starting(signed: Signed, prefix: str) -> bool:
