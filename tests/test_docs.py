@@ -48,7 +48,9 @@ def steps(page):
         if language == "python":
             yield body
         elif language == "console":
-            for command in re.findall(r"(?m)^\$ ((?:tfio|openssl|model_signing) .*)", body.replace("\\\n", "")):
+            for command in re.findall(
+                r"(?m)^\$ ((?:tfio|openssl|model_signing) .*)", body.replace("\\\n", "")
+            ):
                 yield as_python(command)
 
 
