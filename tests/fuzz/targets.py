@@ -13,6 +13,12 @@ import tfio
 from tests.formats.crafted import message, table_of
 from tests.fuzz.manifest import fuzz_manifest, seeds_manifest  # noqa: F401
 from tests.fuzz.records import fuzz_records, seeds_records  # noqa: F401
+from tests.fuzz.signatures import (  # noqa: F401
+    fuzz_signature,
+    fuzz_statement,
+    seeds_signature,
+    seeds_statement,
+)
 from tests.loaders.packing import KINDS, packed
 from tests.loaders.samples import sample, small_model
 from tests.support.files import read, write
