@@ -36,7 +36,6 @@ from tfio.tensors import views
 from tfio.tensors.layouts import journal, pending
 from tfio.tensors.layouts.saved_model import VERSION_MARKERS
 from tfio.tensors.layouts.version import COMPLETE
-from tfio.tensors.manifest_file import PREFETCH_BYTES as PREFETCH_BYTES
 from tfio.tensors.manifest_file import ManifestFile
 from tfio.tensors.pins import REPLACED, Pin, confirm
 from tfio.tensors.probes import errors_name, is_url, named_in, split_query

@@ -32,8 +32,9 @@ from tfio.io.trees import Tree
 from tfio.tensors.layouts import bundle, pending
 from tfio.tensors.layouts.base import Stage
 from tfio.tensors.layouts.saved_model import VARIABLES
+from tfio.tensors.manifest_file import PREFETCH_BYTES
 from tfio.tensors.probes import parsing, read_whole
-from tfio.tensors.published import PREFETCH_BYTES, is_bookkeeping
+from tfio.tensors.published import is_bookkeeping
 from tfio.versions import numbers
 from tfio.versions.audit import differences
 from tfio.versions.numbers import Numbered
