@@ -27,14 +27,18 @@ _STEP = re.compile(r"(.*\D|)(\d+)(\D*)", re.DOTALL)
 def read(prefix: str, probes: Probes | None = None, *, known_to_exist: bool = False) -> bytes:
     """The state file beside `prefix`, which is empty if none can be seen. Raises if garbled."""
     uri = join(parent(prefix), state.FILE_NAME)
-    probes = probes or Probes()
-    old = probes.get(uri)
-    if known_to_exist:
-        probes.raise_refusal()
-    with errors_name(uri):
-        text = read_whole(old, limits.SMALL_FILE_BYTES) if old else b""
-        state.names(text)
-    return text
+    for _ in range(_MOST_RACES):
+        probes = probes or Probes()
+        with contextlib.suppress(AbortedError):  # It was replaced while it was being read.
+            old = probes.get(uri)
+            if known_to_exist:
+                probes.raise_refusal()
+            with errors_name(uri):
+                text = read_whole(old, limits.SMALL_FILE_BYTES) if old else b""
+                state.names(text)
+            return text
+        probes = None
+    raise AbortedError("other writers keep changing it", uri)
 
 
 def name_latest(prefix: str) -> None:
