@@ -94,6 +94,52 @@ PLANTED = {
         "Publishers",
         "overwritten|two publishers share",
     ),
+    "the store copies whatever the source has become": Planted(
+        "tfio.versions.new_version:_copy_on_server",
+        "files.copy_content(source, written, target)",
+        "return not files.copy(source, target)",
+        "Publishers",
+        "marked complete",
+    ),
+    # Pruning.
+    "prune does not look for a rollback": Planted(
+        "tfio.versions.pruning.base:_mark",
+        "    if not is_on:",
+        "    is_on = True\n    if not is_on:",
+        "Operators",
+        "named as current",
+    ),
+    "prune takes every upload for abandoned": Planted(
+        "tfio.versions.pruning.base:_is_idle",
+        "return 0 < latest",
+        "return True or 0 < latest",
+        "Operators",
+        "in progress|torn",
+    ),
+    "prune claims no number": Planted(
+        "tfio.versions.numbers:reserve", "if not files", "if False and files", "Operators", "claim"
+    ),
+    "checkpoints stay in the state file": Planted(
+        "tfio.writing.state_file:forget",
+        "not dropped or _swap",
+        "True or _swap",
+        "Training",
+        "state file names",
+    ),
+    "a killed prune's checkpoints are forgotten": Planted(
+        "tfio.versions.pruning.checkpoints:_remove",
+        "if name in outdated)",
+        "if False)",
+        "Training",
+        "later prune leaves",
+    ),
+    "the mirror ignores its key": Planted(
+        "tfio.versions.mirror.follow:Mirror.__init__",
+        "if public_key is None",
+        "if True",
+        "SignedMirrors",
+        "not signed|wrong version",
+    ),
     # Replacing through a journal.
     "the target is not checked under the lock": Planted(
         "tfio.writing.commit:_Write._check",

@@ -8,14 +8,17 @@ import tfio
 from tests.simulation import shortcuts
 from tests.simulation.observer import Files, Observer
 from tests.simulation.samples import make_samples
-from tests.simulation.scenarios import files, models, versions, windows
+from tests.simulation.scenarios import files, models, pruning, versions, windows
 from tests.simulation.stores import STORES
 from tests.simulation.world import Violation
 from tfio.plugin import current_context
+from tfio.versions import new_version
 
-# Each scenario's share of the seeds.
+# Each scenario's share of the seeds. test_past_requests.py relies on their places.
 SHARES = {
-    files.Files: 12,
+    files.Files: 10,
+    pruning.Operators: 1,
+    pruning.Training: 1,
     windows.Windows: 2,
     models.Saves: 6,
     models.LateDeletes: 2,
@@ -26,7 +29,8 @@ SHARES = {
     models.Moves: 1,
     models.StateFile: 1,
     versions.Publishers: 1,
-    versions.Mirrors: 2,
+    versions.Mirrors: 1,
+    versions.SignedMirrors: 1,
 }
 _BY_SEED = [scenario for scenario, share in SHARES.items() for _ in range(share)]
 
@@ -69,6 +73,7 @@ class Simulator:
         self.observer = Observer()
         self.prepared = {}  # stores, by how they were set up
         self.passed = set()  # the hashes of the states in which a later call has succeeded
+        new_version._SMALLEST_COPY = 0  # The samples are tiny.
         shortcuts.install()
 
     @staticmethod

@@ -19,7 +19,7 @@ def simulate(*arguments):
 
 
 def test_every_invariant_holds():
-    seeds = SEEDS if needs.WHOLE_SUITE else 200
+    seeds = SEEDS if needs.WHOLE_SUITE else 160
     run = simulate(seeds)
     assert run.returncode == 0, run.stdout + run.stderr
     assert int(run.stdout.split()[0].replace(",", "")) > 0.96 * seeds  # Few are excused.

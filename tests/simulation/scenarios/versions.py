@@ -1,23 +1,32 @@
 """Numbered versions: publishers, and the mirror that swaps them into a local folder."""
 
+import functools
 import os
 import shutil
 import tempfile
 from functools import partial
 
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
 import tfio
+from tests.simulation.odds import Aim
 from tests.simulation.samples import VERSIONS, files_in, under
-from tests.simulation.scenarios.base import Scenario, copy_sample, entry, is_journal, require
+from tests.simulation.scenarios.base import Scenario, copy_sample, entry, is_journal, put, require
 from tests.simulation.world import Call, Limit, run_alone
+from tfio.formats.manifest import NAME as MANIFEST
 from tfio.versions.mirror import Mirror
 
 
-def publish(root, kind, version):
-    return tfio.publish(f"samples:///{kind}-{version}", f"{root}/base")
+def publish(root, kind, version, key=None):
+    return tfio.publish(f"samples:///{kind}-{version}", f"{root}/base", key=key)
 
 
 class Publishers(Scenario):
-    """Publishers race for the numbers of one base, while its newest version is rolled back."""
+    """Publishers race for the numbers of one base, while its newest version is rolled back.
+
+    Some have the store copy their source, which another process may replace meanwhile.
+    """
 
     excuses = frozenset([Limit.BLIND_WRITE])
     lengths = (10, 6, 1, 2)
@@ -30,6 +39,28 @@ class Publishers(Scenario):
         if self.random.random() < 0.5:
             self.prepare(publish, self.kind, 1)
             self.completed[1] = 0, None
+        self.exported = set()  # the versions that the folder `export` may have held
+        if self.kind == "SavedModel" and self.random.random() < 0.8:
+            self.prepare(copy_sample, self.kind, 1, "export")
+            self.exported.add(1)
+
+    def calls(self):
+        if not self.exported:
+            return super().calls()
+        work = partial(tfio.publish, f"{self.root}/export", f"{self.root}/base")
+        copier = Call("publish export", work, {"version": None})
+        if self.random.random() < 0.3:
+            return [[copier], [self.call()]]
+        self.exported.add(2)
+        return [
+            [copier],
+            [Call("export 2", partial(copy_sample, self.root, self.kind, 2, "export"))],
+        ]
+
+    def odds(self):
+        if 2 in self.exported and self.random.random() < 0.5:  # after the source was verified
+            return Aim({"A": self.random.choice([".*tfio-claims/", ".*(from export|rewriteTo)"])})
+        return super().odds()
 
     def _roll_back(self):
         if self.completed:
@@ -44,10 +75,16 @@ class Publishers(Scenario):
         return Call(f"publish {version}", work, {"version": version})
 
     def check_change(self, call, change):
+        if change.key.startswith("export/"):
+            return
         _, folder, name = change.key.split("/", 2)
         if "version" not in call.details:
             is_marked = f"base/{folder}/{self.marker}" in self.store.files
             require(not is_marked or Limit.RECREATED in self.world.limits_met, "a version is torn")
+            return
+        if change.before and change.after and 2 in self.exported:
+            # The source changed after the store had copied it, so the publisher uploads it too.
+            require(change.before.content == change.after.content, f"{change.key} was overwritten")
             return
         require(not (change.before and change.after), f"{change.key} was overwritten")
         if not folder.isdecimal():
@@ -60,7 +97,9 @@ class Publishers(Scenario):
         if name == self.marker and change.after:
             self.completed[number] = self.world.step, call
             stored = under(f"base/{number}", self.store.files)
-            whole = self.sample(self.kind, call.details["version"]).items() <= stored.items()
+            meant = [call.details["version"]] if call.details["version"] else self.exported
+            whole = any(self.sample(self.kind, each).items() <= stored.items() for each in meant)
+            whole = whole and MANIFEST in stored
             require(whole, f"version {number} is marked complete, and is not")
             earlier = [other for other, (step, _) in self.completed.items() if step < call.began]
             require(number > max(earlier, default=0), f"{number} is below an earlier version")
@@ -71,7 +110,8 @@ class Publishers(Scenario):
             require(publisher is call, f"{call.name} returned a version that it did not complete")
         elif call.outcome == "failed" and "version" in call.details and self.store.heeds_writes:
             collided = isinstance(call.result, tfio.AbortedError | tfio.AlreadyExistsError)
-            require(not collided, f"{call.name} lost a race: {call.result}")
+            is_excused = 2 in self.exported  # Its source was replaced.
+            require(not collided or is_excused, f"{call.name} lost a race: {call.result}")
 
     def at_the_end(self):
         self.afterwards(self._publish_once_more, "base")
@@ -88,6 +128,7 @@ class Mirrors(Scenario):
     excuses = frozenset([Limit.SAME_BYTES, Limit.BLIND_DELETE, Limit.BLIND_WRITE])
     lengths = (8, 8, 2, 6)
     delayed = ("read", "read", "read", "delete")
+    key = None
 
     def run(self):
         with tempfile.TemporaryDirectory() as top:
@@ -101,7 +142,7 @@ class Mirrors(Scenario):
         self._keep, self._served, self._polls = self.random.choice([1, 1, 2]), {}, []
 
     def _poll(self):
-        report = Mirror(f"{self.root}/base", self.folder, self._keep).poll()
+        report = Mirror(f"{self.root}/base", self.folder, self._keep, public_key=self.key).poll()
         if report.error:
             raise report.error
         return report.versions
@@ -152,3 +193,66 @@ class Mirrors(Scenario):
         require(max(self._served) == newest, "a later poll does not bring the newest version")
         is_current = self._local_version(newest) == stored[newest]
         require(is_current or is_switching, "a later poll keeps a version that was overwritten")
+
+
+@functools.cache
+def _key_pair():
+    """Always the same, so that a seed gives the same schedule."""
+    key, pem = ec.derive_private_key(1234, ec.SECP256R1()), serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return private, key.public_key().public_bytes(
+        pem, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+
+
+def publish_signed(root, version):
+    return publish(root, "SavedModel", version, _key_pair()[0])
+
+
+class SignedMirrors(Mirrors):
+    """A mirror with a key polls while versions are published, withdrawn, pruned and tampered with.
+
+    The model 3 is never signed.
+    """
+
+    lengths = (16, 6, 1, 4)
+
+    def set_up(self):
+        self.key = _key_pair()[1]
+        self.prepare(publish_signed, 1)
+        self.prepare(publish_signed, 2)
+        self._keep, self._served, self._polls = 1, {}, []
+        if self.random.random() < 0.5:  # Its blocks are then reused.
+            run_alone(self.store, self._poll, "earlier")
+
+    def call(self):
+        root, base = self.root, f"{self.root}/base"
+        unsigned = self.sample("SavedModel", 3)["assets/vocab"]
+        ways = {
+            "publish signed": partial(publish_signed, root, 1),
+            "publish unsigned": partial(publish, root, "SavedModel", 3),
+            "withdraw 2": partial(tfio.withdraw, f"{base}/2"),
+            "prune": partial(tfio.prune, base, 1),
+            "alter 2": partial(put, root, "base/2/assets/vocab", unsigned),
+            "move 1 to 3": partial(tfio.copytree, f"{base}/1", f"{base}/3"),
+        }
+        self._way = self.random.choice([*ways])
+        return Call(self._way, ways[self._way])
+
+    def _local_version(self, name):
+        version = super()._local_version(name)
+        signed = {"1": 1, "2": 2, "3": 1 if self._way == "publish signed" else None}
+        require(version in (None, signed[name]), f"the mirror serves {name}, which is not signed")
+        return version
+
+    def at_the_end(self):
+        run_alone(self.store, self._poll, "later")
+        self.after_step()
+        require(self._served, "a later poll brings nothing")
+        if self._way != "alter 2":  # A good copy of it may stay.
+            signed = "123" if self._way == "publish signed" else "12"
+            offered = [n for n in signed if f"base/.tfio-withdrawn-{n}" not in self.store.files]
+            newest = max(n for n in offered if self.loads(f"base/{n}/saved_model.pb"))
+            require([*self._served] == [newest], "a later poll serves the wrong version")

@@ -128,6 +128,7 @@ class Store:
         """A store with the same objects, and no upload in progress."""
         other = type(self)()
         other.blobs, other.files, other.serial = dict(self.blobs), dict(self.files), self.serial
+        other.now = self.now
         return other
 
     def add(self, key, content):
