@@ -78,6 +78,7 @@ def test_every_dtype(tmp_path, name):
     assert found(uri).keys() == {*with_any, "scalar", "imaginary"}
 
 
+@pytest.mark.integration
 def test_what_tensorflow_writes(tmp_path):
     code = """if True:
         import sys, tensorflow as tf

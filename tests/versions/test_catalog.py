@@ -12,6 +12,7 @@ from tests.formats.matrix import quick_on
 from tests.support.files import read, write
 from tests.support.proxy import s3_error
 from tests.tools import models
+from tests.versions.signing import STRANGER, TEAM
 from tests.versions.support import MANIFEST, SHARD, model_files
 
 
@@ -39,6 +40,14 @@ def test_versions_of_every_origin_are_listed(root, model):
     assert found[0].size == found[1].size == sum(map(len, model_files(f"{base}/1").values()))
     assert all(began - 2 <= version.time.timestamp() <= time.time() for version in found)
     assert found[0].time.tzinfo == datetime.UTC and not found[0].signed
+
+
+@quick_on("local", "memory")
+def test_a_signed_source_gets_the_publisher_s_signature(root, model):
+    tfio.sign(model, STRANGER.private)
+    version = tfio.publish(model, root, None, True, True, TEAM.private)
+    assert [(each.state, each.signed) for each in tfio.list_versions(root)] == [("ready", True)]
+    assert tfio.verify(version, TEAM.public, True).ok
 
 
 def rewrite_manifest(version, **fields):

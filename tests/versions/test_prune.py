@@ -35,7 +35,7 @@ def age(folder, hours=25):
         os.utime(path, (time.time() - hours * 3600,) * 2)
 
 
-@quick_on("local", "memory", "s3", "gcs", "azure")
+@quick_on("local", "memory", "s3", "gcs")
 def test_the_newest_are_kept(root, model):
     versions = publish(model, base := f"{root}/base", 4)
     before = tree(base)

@@ -106,5 +106,6 @@ def test_a_state_file_that_tells_nothing_is_refused(local_root, text):
     assert stems(local_root) == {*"abc"}
 
 
+@pytest.mark.integration
 def test_beside_tensorflow_s_savers(tmp_path):
     forks.TENSORFLOW.run("-m", "tests.versions.training", tmp_path, check=True)

@@ -28,7 +28,7 @@ def command(
     note: str | None,
     finite: bool,
     same_interface: bool,
-    key: str | None,
+    key: bytes | None,
     as_json: bool,
 ) -> None:
     """Verify a model, and store it as the next numbered version.

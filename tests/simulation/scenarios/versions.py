@@ -1,19 +1,16 @@
 """Numbered versions: publishers, and the mirror that swaps them into a local folder."""
 
-import functools
 import os
 import shutil
 import tempfile
 from functools import partial
-
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 import tfio
 from tests.simulation.odds import Aim
 from tests.simulation.samples import VERSIONS, files_in, under
 from tests.simulation.scenarios.base import Scenario, copy_sample, entry, is_journal, put, require
 from tests.simulation.world import Call, Limit, run_alone
+from tests.versions.signing import TEAM
 from tfio.formats.manifest import NAME as MANIFEST
 from tfio.versions.mirror import Mirror
 
@@ -195,20 +192,8 @@ class Mirrors(Scenario):
         require(is_current or is_switching, "a later poll keeps a version that was overwritten")
 
 
-@functools.cache
-def _key_pair():
-    """Always the same, so that a seed gives the same schedule."""
-    key, pem = ec.derive_private_key(1234, ec.SECP256R1()), serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    return private, key.public_key().public_bytes(
-        pem, serialization.PublicFormat.SubjectPublicKeyInfo
-    )
-
-
 def publish_signed(root, version):
-    return publish(root, "SavedModel", version, _key_pair()[0])
+    return publish(root, "SavedModel", version, TEAM.private)
 
 
 class SignedMirrors(Mirrors):
@@ -220,7 +205,7 @@ class SignedMirrors(Mirrors):
     lengths = (16, 6, 1, 4)
 
     def set_up(self):
-        self.key = _key_pair()[1]
+        self.key = TEAM.public
         self.prepare(publish_signed, 1)
         self.prepare(publish_signed, 2)
         self._keep, self._served, self._polls = 1, {}, []
