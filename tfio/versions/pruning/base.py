@@ -128,25 +128,26 @@ def _is_idle(stats: Iterable[Stat]) -> bool:
 
 def _mark(base: str, doomed: list[Version], counted: list[Version]) -> bool:
     """Announce the removal. It is off if a version that counts has been rolled back meanwhile."""
-    token, is_on = clock().token(8), False
-    marks = {version.number: f"{numbers.PRUNING}{version.number}.{token}" for version in doomed}
+    token = clock().token(8)
+    marks: list[str] = []
 
     def mark(number: int) -> None:
         numbers.reserve(base, number)
-        Writer(uris.join(base, marks[number])).close()
+        with Writer(uris.join(base, name := f"{numbers.PRUNING}{number}.{token}")):
+            marks.append(name)
 
-    if not marks:
+    if not doomed:
         return True
     try:
-        run_all(mark, marks)
+        run_all(mark, sorted({version.number for version in doomed}))
         is_on = Base(base).withdrawn.isdisjoint(each.number for each in counted) and all(
             run_all(numbers.has_marker, [each.uri for each in counted])
         )
     except BaseException:
-        clean_up(base, lambda: switch.remove_all(base, marks.values()))
+        clean_up(base, lambda: switch.remove_all(base, marks))
         raise
     if not is_on:
-        switch.remove_all(base, marks.values())
+        switch.remove_all(base, marks)
     return is_on
 
 

@@ -27,6 +27,13 @@ _log = logging.getLogger("tfio")
 _AT_ONCE = 4
 _LONGEST_SAVE_SECONDS = 3600  # from a checkpoint's last file to its entry in the state file
 _COPY_SECONDS = 5  # The files of a folder that was copied have their times in any order.
+_UNREADABLE = (
+    Code.ABORTED,
+    Code.DATA_LOSS,
+    Code.INVALID_ARGUMENT,
+    Code.NOT_FOUND,
+    Code.UNIMPLEMENTED,
+)
 _Files = dict[str, dict[str, Stat]]  # by checkpoint, and then by name
 _ENDING = re.compile(rf"\.(index|meta)\Z|{bundle.SHARD_SUFFIX.pattern}|{v1.SHARD_SUFFIX.pattern}")
 
@@ -80,7 +87,7 @@ class _TrainingFolder:
         return counted, self.history[: self.history.index(counted[-1])] if counted else []
 
     def _is_whole(self, name: str) -> bool:
-        with ignoring(Code.DATA_LOSS, Code.NOT_FOUND, Code.UNIMPLEMENTED, Code.INVALID_ARGUMENT):
+        with ignoring(*_UNREADABLE):
             for layout in layouts.LAYOUTS if name in self.files else ():
                 if found := layout.files_at_prefix(self.uri_of(name)):
                     return set(map(uris.basename, found[1])) <= set(self.files[name])
