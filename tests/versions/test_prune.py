@@ -12,9 +12,10 @@ from tests.cli.running import fails, ok, run
 from tests.formats.matrix import quick_on
 from tests.support.files import tree, write
 from tests.support.proxy import s3_error
+from tests.support.servers import BUCKET, s3_client
 from tests.tools import models
 from tests.versions.support import SHARD, direct_writer, flip, once_before
-from tfio.plugin import Clock
+from tfio.plugin import Clock, Context
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_the_command(local_root, model):
     first, *others = publish(model, local_root, 4)
     assert ok("prune", local_root, "--dry-run").out.startswith(f"would remove {first}\nwould keep")
     report = ok("prune", local_root, "--json").json
-    assert report == {"dry_run": False, "removed": [first], "kept": others}
+    assert report == {"dry_run": False, "removed": [first], "kept": others, "aborted": []}
     assert ok("prune", local_root, "--keep", 2).out.splitlines() == [
         f"{verb} {uri}" for verb, uri in zip(["removed", "kept", "kept"], others, strict=True)
     ]
@@ -201,3 +202,34 @@ def test_pruners_and_publishers_share_a_local_base(local_root, model):
         list(pool.map(work, range(3)))
     tfio.prune(local_root, keep=2)
     assert left(local_root) == ["14", "15"]
+
+
+class Tomorrow(Clock):
+    def time(self):
+        return super().time() + 25 * 3600
+
+
+@pytest.mark.parametrize("kind", ["base", "training"])
+@pytest.mark.parametrize("server", ["minio", "moto"])
+def test_abandoned_multipart_uploads_of_models_are_aborted(request, server, model, kind):
+    folder = request.getfixturevalue(f"{server}_root") + "/folder"
+    if kind == "base":
+        tfio.publish(model, folder)
+    else:
+        tfio.save_checkpoint(f"{folder}/ckpt-1", models.weights(1), update_state=True)
+    own = f"{folder}/{'2/weights' if kind == 'base' else 'ckpt-2.data-00000-of-00001'}"
+    client = s3_client(os.environ["AWS_ENDPOINT_URL"])
+    uris = [own, f"{folder}/events.out.tfevents.1", f"{folder}2/2/ckpt.data-00000-of-00001"]
+    keys = {uri: uri.removeprefix(f"s3://{BUCKET}/") for uri in uris}
+    for key in keys.values():
+        client.create_multipart_upload(Bucket=BUCKET, Key=key)
+
+    def unfinished():
+        listings = {u: client.list_multipart_uploads(Bucket=BUCKET, Prefix=keys[u]) for u in uris}
+        return [uri for uri in uris if listings[uri].get("Uploads")]
+
+    if server == "minio":  # To moto, every upload is years old.
+        assert (tfio.prune(folder).aborted, unfinished()) == ((), uris)
+    with Context(Tomorrow()):
+        assert (tfio.prune(folder, dry_run=True).aborted, unfinished()) == ((own,), uris)
+        assert (tfio.prune(folder).aborted, unfinished()) == ((own,), uris[1:])

@@ -39,5 +39,7 @@ def command(base: str, keep: int, dry_run: bool, as_json: bool) -> None:
         return
     for uri in report.removed:
         output.line(f"{'would remove' if dry_run else 'removed'} {uri}")
+    for uri in report.aborted:
+        output.line(f"{'would abort' if dry_run else 'aborted'} an unfinished upload of {uri}")
     for uri in report.kept:
         output.line(f"{'would keep' if dry_run else 'kept'} {uri}")

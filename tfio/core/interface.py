@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
@@ -329,6 +329,13 @@ class Filesystem(_Table):
     def delete_tree(self, path: str) -> None:
         """Delete a file or a whole directory. Carry on after a failure, and raise the first."""
         defaults.delete_tree(self, path)
+
+    def abort_uploads(self, path: str, should_abort: Callable[[str, int], bool]) -> None:
+        """Discard unfinished uploads under a directory, where the store keeps those out of sight.
+
+        `should_abort(name, started_ns)` decides for each, by its relative path and its first time.
+        """
+        return None
 
     def copy_file(self, source: str, target: str) -> None:
         """Copy a file, replacing any at `target`. The default streams the bytes.

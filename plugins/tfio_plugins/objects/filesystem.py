@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from fastcrc import crc32
 
@@ -229,6 +229,10 @@ class ObjectFilesystem(Filesystem):
             markers.delete_emptied_directories(key.store, key.prefix)
         if key.name:
             markers.delete_own(key)
+
+    def abort_uploads(self, path: str, should_abort: Callable[[str, int], bool]) -> None:
+        key = self._key(path)
+        key.store.abort_uploads(key.prefix, should_abort)
 
     def is_copy_of(self, path: str, version: str) -> bool:
         found = self._key(path).find()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import tfio
@@ -130,6 +130,10 @@ class Store(ABC):
     def start_upload(self, write: Write) -> Upload:
         """Return a multipart upload. Without this, a file is held in memory and `put` whole."""
         raise tfio.UnimplementedError(f"{type(self).__name__} has no multipart uploads")
+
+    def abort_uploads(self, prefix: str, should_abort: Callable[[str, int], bool]) -> None:
+        """`Filesystem.abort_uploads`, for keys that start with `prefix`. Names are what follows."""
+        return None
 
     def copy(self, origin: Store, source: Object, write: Write) -> None:
         """Copy `source`, which is in `origin`, server-side and through `commit`.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -33,6 +33,7 @@ from tfio_plugins.s3.upload import (
     Conflict,
     MultipartUpload,
     copy_source,
+    unfinished_uploads,
 )
 
 # One request can copy 5 GB, but parts run in parallel.
@@ -53,6 +54,16 @@ class S3Store(S3Client):
 
     def start_upload(self, write: Write) -> Upload:
         return MultipartUpload(self, write)
+
+    def abort_uploads(self, prefix: str, should_abort: Callable[[str, int], bool]) -> None:
+        found = list(unfinished_uploads(self, prefix))
+        if not found and self.config.endpoint:  # MinIO takes no prefix but a whole key.
+            found = [
+                upload for upload in unfinished_uploads(self, "") if upload.key.startswith(prefix)
+            ]
+        for key, upload_id, started_ns in found:
+            if should_abort(key.removeprefix(prefix), started_ns):
+                self.clean_up(Request("DELETE", key, {"uploadId": upload_id}))
 
     def copy(self, origin: Store, source: Object, write: Write) -> None:
         if not isinstance(origin, S3Store) or origin.address != self.address:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
@@ -44,6 +46,33 @@ def copy_source(bucket: str, source: Object) -> dict[str, str]:
         "x-amz-copy-source": quote(f"/{bucket}/{source.key}"),
         _PINNED: source.version,
     }
+
+
+class Unfinished(NamedTuple):
+    key: str
+    id: str
+    started_ns: int
+
+
+def unfinished_uploads(store: S3Client, prefix: str) -> Iterator[Unfinished]:
+    query = {"uploads": "", "prefix": prefix}
+    while True:
+        root = store.call_for(
+            Request("GET", "", query), lambda r: parse_xml(r, "ListMultipartUploadsResult")
+        )
+        for upload in root.iterfind("Upload"):
+            if started := upload.findtext("Initiated"):
+                started_ns = int(datetime.fromisoformat(started).timestamp()) * 10**9
+                yield Unfinished(
+                    upload.findtext("Key", ""), upload.findtext("UploadId", ""), started_ns
+                )
+        markers = {
+            "key-marker": root.findtext("NextKeyMarker", ""),
+            "upload-id-marker": root.findtext("NextUploadIdMarker", ""),
+        }
+        if root.findtext("IsTruncated") != "true" or markers.items() <= query.items():
+            return
+        query = query | markers
 
 
 class MultipartUpload(Upload):

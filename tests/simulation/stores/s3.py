@@ -33,6 +33,8 @@ class S3(Store):
         key, query = unquote(request.path.removeprefix("/bucket/")), request.query
         if "list-type" in query:
             return self._list(query)
+        if request.is_read and "uploads" in query:  # No schedule lasts until one is abandoned.
+            return _xml("ListMultipartUploadsResult", "")
         if request.is_read:
             return self._read(key, request)
         if "delete" in query:

@@ -22,12 +22,12 @@ from tfio.tensors.layouts.saved_model import FINGERPRINT, GRAPH_FILES
 from tfio.versions import catalog, numbers
 from tfio.versions.catalog import DAMAGED, INCOMPLETE, READY, Base, Version
 from tfio.versions.pruning.kept import Keeper
+from tfio.versions.pruning.uploads import ABANDONED_SECONDS
 from tfio.writing import switch
 from tfio.writing.trees import rmtree
 
 _ATTEMPTS = 10
 _AT_ONCE = 4
-_ABANDONED_SECONDS = 24 * 3600
 _STAGING = re.compile(r"\.tfio-publish-[0-9a-f]{16}")
 _OF_SAVED_MODEL = {"variables", "assets", "assets.extra", FINGERPRINT, "keras_metadata.pb"}
 
@@ -123,7 +123,7 @@ def _is_idle_staging(folder: str) -> bool:
 def _is_idle(stats: Iterable[Stat]) -> bool:
     """False if the store gives no times."""
     latest = max((stat.mtime_ns for stat in stats), default=0)
-    return 0 < latest < (clock().time() - _ABANDONED_SECONDS) * 1e9
+    return 0 < latest < (clock().time() - ABANDONED_SECONDS) * 1e9
 
 
 def _mark(base: str, doomed: list[Version], counted: list[Version]) -> bool:

@@ -15,6 +15,7 @@ from tfio.versions.catalog import DAMAGED, READY, Base
 from tfio.versions.pruning.base import prune_base
 from tfio.versions.pruning.checkpoints import prune_checkpoints
 from tfio.versions.pruning.kept import Keeper
+from tfio.versions.pruning.uploads import abort_uploads
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,12 @@ class Pruning:
     Attributes:
         removed: The URIs of the versions, unfinished uploads or checkpoints that went.
         kept: Those of the versions or checkpoints that stay. Both are oldest first.
+        aborted: Those of the files whose abandoned multipart uploads were discarded, as on S3.
     """
 
     removed: tuple[str, ...]
     kept: tuple[str, ...]
+    aborted: tuple[str, ...] = ()
 
 
 def prune(
@@ -77,4 +80,13 @@ def prune(
             removed, kept = prune_base(listing, versions, keeper, dry_run)
         else:
             removed, kept = prune_checkpoints(uris.as_folder(listing.uri), keeper, dry_run)
-    return Pruning(tuple(removed), tuple(kept))
+    aborted = abort_uploads(listing.uri, _is_in_version if is_base else _is_shard, dry_run)
+    return Pruning(tuple(removed), tuple(kept), tuple(aborted))
+
+
+def _is_in_version(name: str) -> bool:
+    return "/" in name and numbers.number_of(name.partition("/")[0]) is not None
+
+
+def _is_shard(name: str) -> bool:
+    return "/" not in name and ".data-" in name
