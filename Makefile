@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
-C_SOURCES := $(wildcard tfio/bridge/shim/* tfio/bridge/preload/* plugins/tfio_plugins/web/*.c)
+C_SOURCES := $(wildcard tfio/bridge/shim/* tfio/bridge/preload/* plugins/tfio_plugins/web/*.c \
+	tfio/formats/examples/*.[ch])
 
 export PATH := $(BIN):$(PATH)
 # The tests start TensorFlow many times, which is slow if its bytecode is never kept.

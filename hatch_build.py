@@ -14,10 +14,11 @@ SOURCES = {
     "tfio/bridge/libtfio_shim.so": "tfio/bridge/shim/*.c",
     "tfio/bridge/libtfio_preload.so": "tfio/bridge/preload/*.c",
     "plugins/tfio_plugins/web/libtfio_tls.so": "plugins/tfio_plugins/web/tls_fill.c",
+    "tfio/formats/examples/libtfio_examples.so": "tfio/formats/examples/*.c",
 }
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden"]
 LIBRARIES = ["-ldl"]  # Before glibc 2.34, dlopen is not in libc itself.
-WITHOUT_C = "without the TensorFlow bridge, and with slower TLS"
+WITHOUT_C = "without the TensorFlow bridge and the decoder of examples, and with slower TLS"
 
 
 class CompileLibraries(BuildHookInterface):

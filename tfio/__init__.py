@@ -36,9 +36,11 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tfio.bridge.host.enable import enable_tensorflow
+    from tfio.formats.examples.features import Feature
     from tfio.formats.saved_model import Signature, TensorSpec
     from tfio.native.loader import load_library
     from tfio.records import RecordWriter, read_records
+    from tfio.records.examples import parse_examples, read_examples
     from tfio.tensors.checkpoint import Checkpoint, TensorInfo, load_checkpoint, open_checkpoint
     from tfio.tensors.locate import latest_checkpoint
     from tfio.tensors.saved_model import SavedModel, load_saved_model
@@ -72,6 +74,9 @@ else:
         "latest_checkpoint": "tfio.tensors.locate",
         "RecordWriter": "tfio.records",
         "read_records": "tfio.records",
+        "Feature": "tfio.formats.examples.features",
+        "parse_examples": "tfio.records.examples",
+        "read_examples": "tfio.records.examples",
         "save_checkpoint": "tfio.writing.save",
         "SavedModel": "tfio.tensors.saved_model",
         "load_saved_model": "tfio.tensors.saved_model",
@@ -127,6 +132,7 @@ __all__ = [
     "Difference",
     "Error",
     "FailedPreconditionError",
+    "Feature",
     "Inspection",
     "InternalError",
     "InvalidArgumentError",
@@ -168,8 +174,10 @@ __all__ = [
     "makedirs",
     "open",
     "open_checkpoint",
+    "parse_examples",
     "prune",
     "publish",
+    "read_examples",
     "read_records",
     "register",
     "reinstate",

@@ -251,14 +251,15 @@ def test_records_that_are_verified_first_are_read_whole(monkeypatch, step):
     stored = zlib.compress(b"".join(parts[:4])) + zlib.compress(b"".join(parts[4:]))
     chunks = (stored[start : start + step] for start in range(0, len(stored), step))
     problems = []
-    assert list(records.decode(chunks, len(stored), "zlib", problems.append)) == payloads
+    runs = records.runs(chunks, len(stored), "zlib", problems.append)
+    assert [record for run in runs for record in run.payloads()] == payloads
     assert [str(problem)[:8] for problem in problems] == ["record 2"]
 
 
 def test_the_limit_on_bad_records():
     stored = zlib.compress((records.encode(b"")[:-4] + bytes(4)) * 100_001)
     with pytest.raises(tfio.DataLossError, match="more than 100,000 records are bad"):
-        list(records.decode([stored], len(stored), "zlib", lambda problem: None))
+        list(records.runs([stored], len(stored), "zlib", lambda problem: None))
 
 
 @pytest.mark.parametrize(

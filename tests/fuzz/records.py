@@ -11,7 +11,8 @@ _WRAPPERS = {b"g": gzip.compress, b"z": zlib.compress}
 
 def _decode(data, step):
     chunks = (data[start : start + step] for start in range(0, len(data), step))
-    return list(records.decode(chunks, len(data), records.compression_of(data[:12])))
+    runs = records.runs(chunks, len(data), records.compression_of(data[:12]))
+    return [record for run in runs for record in run.payloads()]
 
 
 def fuzz_records(data):

@@ -37,7 +37,8 @@ def until_damage(data, chunk=1 << 20):
     found = []
     chunks = (data[start : start + chunk] for start in range(0, len(data), chunk))
     try:
-        found.extend(records.decode(chunks, len(data), records.compression_of(data[:12])))
+        for run in records.runs(chunks, len(data), records.compression_of(data[:12])):
+            found += run.payloads()
     except tfio.DataLossError as error:
         return found, str(error)
     return found, None

@@ -4,24 +4,81 @@ from __future__ import annotations
 
 import copy
 import io
+import itertools
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfio.core.errors import DataLossError
 from tfio.formats import limits
 from tfio.formats.checksum import Bytes, crc32c, mask, masked_crc32c
+from tfio.formats.examples import native
 from tfio.formats.inflate import WINDOW_BITS as WINDOW_BITS
 from tfio.formats.inflate import Inflater
 
 _HEADER = struct.Struct("<QI")
 HEADER_BYTES = _HEADER.size
-_FOOTER_BYTES = 4
+FOOTER_BYTES = 4
 COMPRESSED_RECORD_BYTES = limits.MESSAGE_BYTES  # a plain record is bounded by its file
 _MOST_BAD_RECORDS = 100_000  # to skip in a compressed file, which may hold any number
 _GREATEST_EXPANSION = 1032  # of the deflate format
 _TRUSTED_BYTES = 128 << 20  # a longer compressed record is verified before it is held
 _PIECE_BYTES = 1 << 20
+_SMALL_BYTES = 16 << 10  # Such records are found in C. For larger ones the library's CRC is faster.
+_LONGEST_RUN = 4096
+
+
+@dataclass(slots=True)
+class Run:
+    """Intact records, whose payloads are `data[starts[i] : ends[i]]`."""
+
+    data: Bytes
+    starts: array[int]
+    ends: array[int]
+    number: int | None = 0  # of the first, if that is known
+    end: int = 0  # in the file, of the last
+    step: int = 1  # from one's number to the next's
+    uri: str | None = None
+
+    @classmethod
+    def of(cls, payloads: Sequence[bytes]) -> Run:
+        bounds = array("q", itertools.accumulate(map(len, payloads), initial=0))
+        return cls(b"".join(payloads), bounds[:-1], bounds[1:])
+
+    def payloads(self) -> list[bytes]:
+        if isinstance(self.data, bytes):
+            return [self.data[start:end] for start, end in zip(self.starts, self.ends, strict=True)]
+        view = memoryview(self.data)
+        return [
+            view[start:end].tobytes() for start, end in zip(self.starts, self.ends, strict=True)
+        ]
+
+    def every(self, step: int, first: int) -> Run:
+        """Those whose number in the file leaves `first` when it is divided by `step`."""
+        skipped = (first - (self.number or 0)) % step
+        starts, ends = self.starts[skipped::step], self.ends[skipped::step]
+        return Run(self.data, starts, ends, (self.number or 0) + skipped, 0, step, self.uri)
+
+    def describe(self, index: int) -> str:
+        if self.number is not None:
+            return f"record {self.number + index * self.step}"
+        size = self.ends[-1] + FOOTER_BYTES - (self.starts[index] - HEADER_BYTES)
+        return f"the record at offset {self.end - size}"
+
+
+class Part(NamedTuple):
+    """The records of a plain file from the one at `start`, to the last that begins before `stop`.
+
+    Once the chunks have ended, `more(size)` gives that many further bytes.
+    """
+
+    start: int
+    stop: int
+    number: int | None
+    more: Callable[[int], Bytes]
 
 
 def encode(payload: bytes) -> bytes:
@@ -70,49 +127,61 @@ def _resembles_header(start: bytes) -> bool:
     mended = (length[:i] + bytes([byte]) + length[i + 1 :] for i in range(8) for byte in range(256))
     return (
         sum(a == b for a, b in zip(start[8:HEADER_BYTES], _checksum(length), strict=True)) >= 3
-        or start[end : end + _FOOTER_BYTES] == _checksum(start[HEADER_BYTES:end])
+        or start[end : end + FOOTER_BYTES] == _checksum(start[HEADER_BYTES:end])
         or start[8:HEADER_BYTES] in map(_checksum, mended)
     )
 
 
-def decode(
+def runs(
     chunks: Iterable[Bytes],
     file_size: int,
     compression: str | None,
     on_bad_payload: Callable[[DataLossError], None] | None = None,
-) -> Iterator[bytes]:
+    *,
+    part: Part | None = None,
+) -> Iterator[Run]:
     """The records of a file. Reading can go on after a bad payload, but not after other damage."""
-    cursor = _Cursor(Inflater(chunks, compression) if compression else chunks)
+    cursor = _Cursor(Inflater(chunks, compression) if compression else chunks, part and part.more)
     most = file_size * _GREATEST_EXPANSION if compression else file_size
-    number = offset = bad = 0
+    offset, stop, number = part[:3] if part else (0, 1 << 62, 0)
+    bad, length = 0, 0
 
     def damage(problem: str) -> DataLossError:
         stream = " of the decompressed data" if compression else ""
-        return DataLossError(f"record {number} at offset {offset}{stream}: {problem}")
+        which = "the record" if number is None else f"record {number}"
+        return DataLossError(f"{which} at offset {offset}{stream}: {problem}")
 
-    while header := cursor.take(HEADER_BYTES):
+    while offset < stop:
+        if length <= _SMALL_BYTES and (run := cursor.small_records(stop - offset)):
+            offset += run.ends[-1] + FOOTER_BYTES - (run.starts[0] - HEADER_BYTES)
+            run.number, run.end = number, offset
+            number = None if number is None else number + len(run.starts)
+            yield run
+            continue
+        if not (header := cursor.take(HEADER_BYTES)):
+            return
         if len(header) < HEADER_BYTES:
             raise damage("truncated within its header")
         length, checksum = _HEADER.unpack(header)
         if masked_crc32c(header[:8]) != checksum:
             raise damage("its length does not match its checksum")
-        end = offset + HEADER_BYTES + length + _FOOTER_BYTES
+        end = offset + HEADER_BYTES + length + FOOTER_BYTES
         if compression:
             limits.check(f"the size of record {number}", length, COMPRESSED_RECORD_BYTES)
         payload, footer, expected = None, b"", b""
         if end <= most:
             if compression and length > _TRUSTED_BYTES:
                 ahead = cursor.lookahead()
-                expected, footer = ahead.checksum_of(length), ahead.take(_FOOTER_BYTES)
+                expected, footer = ahead.checksum_of(length), ahead.take(FOOTER_BYTES)
             if footer == expected:
-                payload, footer = cursor.take(length), cursor.take(_FOOTER_BYTES)
+                payload, footer = cursor.view(length), cursor.take(FOOTER_BYTES)
                 expected = _checksum(payload)
-            elif on_bad_payload and len(footer) == _FOOTER_BYTES:
-                cursor.checksum_of(length + _FOOTER_BYTES)  # skips it
-        if len(footer) < _FOOTER_BYTES:
+            elif on_bad_payload and len(footer) == FOOTER_BYTES:
+                cursor.checksum_of(length + FOOTER_BYTES)  # skips it
+        if len(footer) < FOOTER_BYTES:
             raise damage(f"truncated: the file ends before its {length:,} bytes and checksum do")
         if payload is not None and footer == expected:
-            yield payload
+            yield Run(payload, array("q", [0]), array("q", [length]), number, end)
         else:
             error = damage(f"its {length:,} bytes do not match their checksum")
             if on_bad_payload is None:
@@ -121,23 +190,43 @@ def decode(
             if compression and bad > _MOST_BAD_RECORDS:
                 raise damage(f"more than {_MOST_BAD_RECORDS:,} records are bad, so the check ends")
             on_bad_payload(error)
-        number, offset = number + 1, end
+        number, offset = None if number is None else number + 1, end
 
 
 class _Cursor:
     """Cuts chunks into pieces. Memory grows with the bytes that arrive, not those asked for."""
 
-    def __init__(self, chunks: Iterable[Bytes]) -> None:
-        self._chunks = iter(chunks)
+    def __init__(self, chunks: Iterable[Bytes], more: Callable[[int], Bytes] | None) -> None:
+        self._chunks, self._more = iter(chunks), more
         self._view = memoryview(b"")
         self._position = 0
 
+    def small_records(self, within: int) -> Run | None:
+        """The intact ones that come next, begin `within` so many bytes, and are all at hand."""
+        view, at = self._view, self._position
+        most = min((len(view) - at) // (HEADER_BYTES + FOOTER_BYTES), _LONGEST_RUN)
+        if most < 1 or not (library := native.library_if_built()):
+            return None
+        starts, ends = array("q", [0]) * most, array("q", [0]) * most
+        count = library.tfio_scan_records(
+            *(native.pointer_to(view), len(view), at, at + within, _SMALL_BYTES),
+            *(starts.buffer_info()[0], ends.buffer_info()[0], most),
+        )
+        if not count:
+            return None
+        self._position = ends[count - 1] + FOOTER_BYTES
+        return Run(view, starts[:count], ends[:count])
+
     def take(self, size: int) -> bytes:
         """The next `size` bytes, or fewer at the end."""
+        return bytes(self.view(size))
+
+    def view(self, size: int) -> Bytes:
+        """The same, copied only if they lie in several chunks."""
         piece = self._view[self._position : self._position + size]
         self._position += size
         if len(piece) == size:
-            return piece.tobytes()
+            return piece
         with limits.memory_for(f"a record of {size:,} bytes"), io.BytesIO() as gathered:
             size -= gathered.write(piece)
             for chunk in self._chunks:
@@ -145,6 +234,8 @@ class _Cursor:
                 size -= gathered.write(self._view[:size])
                 if not size:
                     break
+            if size and self._more:
+                gathered.write(self._more(size))
             return gathered.getvalue()
 
     def checksum_of(self, size: int) -> bytes:

@@ -5,27 +5,33 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tfio.core.errors import DataLossError
 from tfio.formats import file_types, records
 from tfio.formats.errors import UnknownFormatError
+from tfio.formats.records import Run
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import InheritedTaskError, Task, submit
 from tfio.io.runtime.progress import SILENT, Progress
-from tfio.records import sets
+from tfio.records import sets, shards, splitting
+from tfio.records.shards import Shard, Stretch, Turns
 from tfio.tensors.foreign import start_of
 from tfio.tensors.probes import errors_name
 
 _OPENED_AHEAD = 4  # so that small shards do not cost a round trip each
 
 
-def read_records(uri: sets.Paths) -> Iterator[bytes]:
+def read_records(uri: sets.Paths, shard: Shard | None = None) -> Iterator[bytes]:
     """Return an iterator over the records of TFRecord files, as `bytes`, in order.
 
     `uri` is a file, a folder, a set of shards (`train@8`, `train@*`, `train-?????-of-00008`, each
     with any extension after it), or a list of these. gzip and zlib compression are recognised
     from each file's content. Every checksum is verified.
+
+    With `shard=(worker, workers)`, each record goes to exactly one of the workers, counted from 0.
+    Files are dealt out whole, and those left over are split by their bytes. Workers that share a
+    compressed file each read all of it.
 
     Raises:
         NotFoundError: A file or shard does not exist. This is raised before any record is read.
@@ -36,11 +42,32 @@ def read_records(uri: sets.Paths) -> Iterator[bytes]:
     Example:
         count = sum(1 for record in tfio.read_records("s3://bucket/train.tfrecord"))
     """
-    found = sets.find(sets.as_uris(uri))
+    return (record for run in runs_in(uri, shard) for record in run.payloads())
+
+
+def runs_in(source: sets.Paths, shard: Shard | None) -> Iterator[Run]:
+    """`read_records`, many at a time. What is wrong with the arguments is raised at once."""
+    worker, workers = (0, 1) if shard is None else shards.checked(shard)
+    found = sets.find(sets.as_uris(source), prefetch=None if workers == 1 else 0)
     found.require_all()
-    if found.opened:
-        return records_of(found.opened)
-    return (record for opening in open_in_order(found) for record in records_of(opening()))
+    parts: Sequence[Stretch | Turns] = ()
+    if workers > 1:
+        if found.opened:
+            found.opened.close()
+        whole, parts = shards.deal(found.files, (worker, workers))
+        found = sets.RecordSet(found.uri, tuple(whole))
+    return _runs(found, parts)
+
+
+def _runs(whole: sets.RecordSet, parts: Sequence[Stretch | Turns]) -> Iterator[Run]:
+    for opening in open_in_order(whole):
+        yield from runs_of(opening())
+    for part in parts:
+        if isinstance(part, Turns):
+            yield from (run.every(part.step, part.first) for run in runs_of(Reader.open(part.uri)))
+        else:
+            file = Reader.open(part.uri, prefetch=0)
+            yield from _checked(file, splitting.runs_between(file, part.cuts))
 
 
 def open_in_order(found: sets.RecordSet) -> Iterator[Callable[[], Reader]]:
@@ -81,24 +108,35 @@ def holds_records(start: bytes) -> bool:
     return not file_types.foreign(start) and records.resembles(start)
 
 
-def records_of(
+def runs_of(
     file: Reader,
     progress: Progress = SILENT,
     on_bad_payload: Callable[[DataLossError], None] | None = None,
     *,
     in_set: bool = False,
-) -> Iterator[bytes]:
-    """`read_records` for an open file, which it closes.
+) -> Iterator[Run]:
+    """The records of an open file, which it closes.
 
     `in_set` says that other files showed the format, so that unknown bytes are damage.
     """
+
+    def whole() -> Iterator[Run]:
+        progress.expect(file.size)
+        chunks = progress.counting(file.views(0, file.size))
+        yield from records.runs(chunks, file.size, compression_of(file), on_bad_payload)
+
+    return _checked(file, whole(), in_set)
+
+
+def _checked(file: Reader, runs: Iterator[Run], in_set: bool = False) -> Iterator[Run]:
+    """The same runs, with their file's name, and with a better error for a file of another kind."""
     file.skip_disk_cache()
     file.skip_checksum()  # each record has its own
     with file, errors_name(file.uri):
-        progress.expect(file.size)
-        chunks = progress.counting(file.views(0, file.size))
         try:
-            yield from records.decode(chunks, file.size, compression_of(file), on_bad_payload)
+            for run in runs:
+                run.uri = file.uri
+                yield run
         except DataLossError:
             found = file_types.foreign(start := start_of(file))
             if not found and (in_set or records.resembles(start)):

@@ -70,10 +70,10 @@ def is_spelled(uri: str) -> bool:
     return _spelling(uri) is not None
 
 
-def find(uris: list[str]) -> RecordSet:
+def find(uris: list[str], *, prefetch: int | None = None) -> RecordSet:
     """The files that the URIs mean. Those that should be there and are not come as `missing`."""
     if len(uris) == 1:
-        return _find_one(uris[0])
+        return _find_one(uris[0], prefetch)
     parts = run_all(_find_listed, uris)
     return RecordSet(
         label(uris),
@@ -84,7 +84,7 @@ def find(uris: list[str]) -> RecordSet:
 
 def _find_listed(uri: str) -> RecordSet:
     try:
-        found = _find_one(uri)
+        found = _find_one(uri, prefetch=0)
     except NotFoundError:
         return RecordSet(uri, (), (uri,))
     if found.opened:  # A list may be longer than the limit on open files.
@@ -92,11 +92,11 @@ def _find_listed(uri: str) -> RecordSet:
     return RecordSet(uri, found.files, found.missing)
 
 
-def _find_one(uri: str) -> RecordSet:
+def _find_one(uri: str, prefetch: int | None) -> RecordSet:
     spelling, refusal = _spelling(uri), None
     is_name = not (spelling and spelling["marks"] and is_url(uri))  # or `?` begins a query
     try:
-        if is_name and may_be_file(uri) and (file := Reader.find(uri)):
+        if is_name and may_be_file(uri) and (file := Reader.find(uri, prefetch=prefetch)):
             return RecordSet(uri, (uri,), opened=file)
     except PermissionDeniedError as error:  # how a missing name looks without the right to list
         refusal = error

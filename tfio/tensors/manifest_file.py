@@ -76,7 +76,7 @@ class ManifestFile:
     def _open(self, prefetch: int) -> Reader | None:
         file = None
         with ignoring(*_HIDDEN):
-            file = Reader.find(self._uri, prefetch=prefetch)
+            file = Reader.find(self._uri, prefetch=prefetch or None)
         if file:
             file.skip_checksum()  # That takes a request, and damage shows as a mismatch anyway.
             file.skip_disk_cache()

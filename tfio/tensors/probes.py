@@ -82,7 +82,7 @@ class Probes:
 
 def _find(uri: str) -> Reader | PermissionDeniedError | None:
     try:
-        return Reader.find(uri, prefetch=_PREFETCH_BYTES.get(posixpath.splitext(uri)[1], 0))
+        return Reader.find(uri, prefetch=_PREFETCH_BYTES.get(posixpath.splitext(uri)[1]))
     except PermissionDeniedError as refusal:
         return refusal.with_traceback(None)  # its frames would keep the other readers open
 

@@ -15,7 +15,7 @@ from tfio.io import files
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.records import sets
-from tfio.records.reading import compression_of, open_in_order, records_of
+from tfio.records.reading import compression_of, open_in_order, runs_of
 from tfio.tensors.checkpoint import TensorInfo
 from tfio.tensors.layouts import saved_model
 from tfio.tensors.layouts.base import Contents, Match
@@ -104,8 +104,8 @@ def _describe_records(found: sets.RecordSet, progress: Progress) -> Inspection:
     for opening in open_in_order(found):
         if (file := opening()).size:
             compressions.add(compression_of(file))
-        for record in records_of(file, progress):
-            count, size = count + 1, size + len(record)
+        for run in runs_of(file, progress):
+            count, size = count + len(run.starts), size + sum(run.ends) - sum(run.starts)
     return Inspection(
         found.uri,
         RECORDS,

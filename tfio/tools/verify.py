@@ -24,7 +24,7 @@ from tfio.io.runtime.buffers import transfer_budget
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress
 from tfio.records import sets
-from tfio.records.reading import open_in_order, records_of
+from tfio.records.reading import open_in_order, runs_of
 from tfio.tensors.archives.archive import Archive
 from tfio.tensors.foreign import refuse_placeholder, start_of
 from tfio.tensors.layouts import LAYOUTS
@@ -228,8 +228,8 @@ class _Verifier:
                 file = opening()
                 if not file.size:  # Writers leave empty shards, and so do failed copies.
                     self._unchecked.append(file.uri)
-                for _ in records_of(file, self._progress, self._note, in_set=True):
-                    self._record_count += 1
+                for run in runs_of(file, self._progress, self._note, in_set=True):
+                    self._record_count += len(run.starts)
 
     def whole_file(
         self, uri: str, see: Callable[[int, memoryview], None] = lambda offset, data: None

@@ -11,6 +11,7 @@ from tfio.core.defaults import find_file
 from tfio.core.errors import DataLossError, InvalidArgumentError
 from tfio.core.fork import cached_property
 from tfio.core.interface import RandomAccessFile
+from tfio.core.options import invoke
 from tfio.core.registry import Location, resolve
 from tfio.core.uri import PathArg
 from tfio.io.layers.calls import look_up
@@ -35,6 +36,10 @@ class EncodedFileError(InvalidArgumentError):
     """The store holds the file compressed. That is no sign of damage."""
 
 
+def _hints(prefetch: int | None) -> dict[str, Any]:
+    return {} if prefetch is None else {"prefetch": prefetch > 0, "prefetch_bytes": prefetch}
+
+
 class Reader:
     """A file pinned to the version that was opened. Threads may share it, and it pickles.
 
@@ -53,19 +58,19 @@ class Reader:
         self._scans: ScanChecksums | None = ScanChecksums(source)
 
     @classmethod
-    def open(cls, path: PathArg) -> Reader:
-        location = resolve(path)
-        return cls._of(location, look_up(location, lambda fs, at: fs.open_read(at)))
+    def open(cls, path: PathArg, *, prefetch: int | None = None) -> Reader:
+        """`prefetch` is how many bytes to bring along if the plugin can, for its usual few."""
+        location, hints = resolve(path), _hints(prefetch)
+        return cls._of(
+            location, look_up(location, lambda fs, at: invoke(fs, "open_read", at, **hints))
+        )
 
     @classmethod
-    def find(cls, path: PathArg, *, prefetch: int = 0) -> Reader | None:
-        """The file, or None if there is none, for the price of one request.
-
-        That brings up to `prefetch` bytes along, where the plugin can.
-        """
+    def find(cls, path: PathArg, *, prefetch: int | None = None) -> Reader | None:
+        """The file, or None if there is none, for the price of one request."""
         location, file = resolve(path), None
         try:
-            file = look_up(location, lambda fs, at: find_file(fs, at, prefetch_bytes=prefetch))
+            file = look_up(location, lambda fs, at: find_file(fs, at, **_hints(prefetch)))
         finally:
             if file is None and (expected := expectation.get()):
                 expected.note_missing(location.uri)

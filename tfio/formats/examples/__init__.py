@@ -1,0 +1,1 @@
+"""`tf.train.Example` and `SequenceExample`, to and from Arrow, and the C code that they need."""
