@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from tfio.native.loader import load_library
     from tfio.records import RecordWriter, read_records
     from tfio.records.examples import parse_examples, read_examples
+    from tfio.records.indexing import IndexedFile, index_records
+    from tfio.records.sequence import Records, open_records
     from tfio.tensors.checkpoint import Checkpoint, TensorInfo, load_checkpoint, open_checkpoint
     from tfio.tensors.locate import latest_checkpoint
     from tfio.tensors.saved_model import SavedModel, load_saved_model
@@ -77,6 +79,10 @@ else:
         "Feature": "tfio.formats.examples.features",
         "parse_examples": "tfio.records.examples",
         "read_examples": "tfio.records.examples",
+        "Records": "tfio.records.sequence",
+        "open_records": "tfio.records.sequence",
+        "IndexedFile": "tfio.records.indexing",
+        "index_records": "tfio.records.indexing",
         "save_checkpoint": "tfio.writing.save",
         "SavedModel": "tfio.tensors.saved_model",
         "load_saved_model": "tfio.tensors.saved_model",
@@ -133,6 +139,7 @@ __all__ = [
     "Error",
     "FailedPreconditionError",
     "Feature",
+    "IndexedFile",
     "Inspection",
     "InternalError",
     "InvalidArgumentError",
@@ -142,6 +149,7 @@ __all__ = [
     "Problem",
     "Pruning",
     "RecordWriter",
+    "Records",
     "ResourceExhaustedError",
     "SavedModel",
     "Signature",
@@ -162,6 +170,7 @@ __all__ = [
     "enable_tensorflow",
     "exists",
     "glob",
+    "index_records",
     "inspect",
     "isdir",
     "latest_checkpoint",
@@ -174,6 +183,7 @@ __all__ = [
     "makedirs",
     "open",
     "open_checkpoint",
+    "open_records",
     "parse_examples",
     "prune",
     "publish",

@@ -20,7 +20,7 @@ FAILED = 2  # Status 1 is kept for a negative result: "differs" or "damaged".
 _COMMANDS = (
     *("inspect", "ls", "cat", "cp", "publish", "rm", "verify", "diff", "convert"),
     *("plugins", "new-plugin", "conformance", "run", "config", "cache", "mirror", "sign"),
-    *("versions", "withdraw", "reinstate", "prune"),
+    *("versions", "withdraw", "reinstate", "prune", "index"),
 )
 _log = logging.getLogger("tfio")
 

@@ -15,7 +15,7 @@ def path_within(inner: str, outer: str) -> str | None:
 
     It is empty if they are the same place.
     """
-    (scheme, host, path), (other_scheme, other_host, top) = _canonical(inner), _canonical(outer)
+    (scheme, host, path), (other_scheme, other_host, top) = canonical(inner), canonical(outer)
     if scheme != other_scheme or len({host, other_host} - {""}) > 1:
         return None
     path, top = uris.join(path, ""), uris.join(top, "")
@@ -39,8 +39,8 @@ def as_file(uri: str) -> str:
     return uri
 
 
-def _canonical(uri: str) -> tuple[str, str, str]:
+def canonical(uri: str) -> tuple[str, str, str]:
     """The scheme, host and path that every spelling of `uri` shares."""
     location = resolve(uri)
-    canonical = location.filesystem.canonical_uri(location.path)
-    return uris.split(canonical) if canonical else (location.mount.scheme.name, "", location.path)
+    spelled = location.filesystem.canonical_uri(location.path)
+    return uris.split(spelled) if spelled else (location.mount.scheme.name, "", location.path)

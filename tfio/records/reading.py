@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 from tfio.core.errors import DataLossError
 from tfio.formats import file_types, records
@@ -22,22 +24,35 @@ from tfio.tensors.probes import errors_name
 _OPENED_AHEAD = 4  # so that small shards do not cost a round trip each
 
 
-def read_records(uri: sets.Paths, shard: Shard | None = None) -> Iterator[bytes]:
+class Numbered(ABC):
+    """Records whose places are known: what `open_records` returns."""
+
+    @abstractmethod
+    def _runs(self, worker: int, workers: int) -> Iterator[Run]:
+        """One worker's share."""
+
+
+Source: TypeAlias = "sets.Paths | Numbered"
+
+
+def read_records(uri: Source, shard: Shard | None = None) -> Iterator[bytes]:
     """Return an iterator over the records of TFRecord files, as `bytes`, in order.
 
     `uri` is a file, a folder, a set of shards (`train@8`, `train@*`, `train-?????-of-00008`, each
-    with any extension after it), or a list of these. gzip and zlib compression are recognised
-    from each file's content. Every checksum is verified.
+    with any extension after it), a list of these, or what `open_records` returns. gzip and zlib
+    compression are recognised from each file's content. Every checksum is verified.
 
     With `shard=(worker, workers)`, each record goes to exactly one of the workers, counted from 0.
     Files are dealt out whole, and those left over are split by their bytes. Workers that share a
-    compressed file each read all of it.
+    compressed file each read all of it. All must name the same files in the same order.
 
     Raises:
         NotFoundError: A file or shard does not exist. This is raised before any record is read.
         InvalidArgumentError: The list is empty, or `@*` could mean several sets.
         DataLossError: The iteration has reached a damaged or truncated record, or a file of
             another format.
+        FailedPreconditionError: A record holds a record file that is longer than a worker's part,
+            and has misled that worker. Discard what all have read, and run `tfio index`.
 
     Example:
         count = sum(1 for record in tfio.read_records("s3://bucket/train.tfrecord"))
@@ -45,18 +60,17 @@ def read_records(uri: sets.Paths, shard: Shard | None = None) -> Iterator[bytes]
     return (record for run in runs_in(uri, shard) for record in run.payloads())
 
 
-def runs_in(source: sets.Paths, shard: Shard | None) -> Iterator[Run]:
+def runs_in(source: Source, shard: Shard | None) -> Iterator[Run]:
     """`read_records`, many at a time. What is wrong with the arguments is raised at once."""
     worker, workers = (0, 1) if shard is None else shards.checked(shard)
-    found = sets.find(sets.as_uris(source), prefetch=None if workers == 1 else 0)
-    found.require_all()
-    parts: Sequence[Stretch | Turns] = ()
+    if isinstance(source, Numbered):
+        return source._runs(worker, workers)
     if workers > 1:
-        if found.opened:
-            found.opened.close()
-        whole, parts = shards.deal(found.files, (worker, workers))
-        found = sets.RecordSet(found.uri, tuple(whole))
-    return _runs(found, parts)
+        whole, parts = shards.deal(sets.files_of(source), (worker, workers))
+        return _runs(sets.RecordSet("", tuple(whole)), parts)
+    found = sets.find(sets.as_uris(source))
+    found.require_all()
+    return _runs(found, ())
 
 
 def _runs(whole: sets.RecordSet, parts: Sequence[Stretch | Turns]) -> Iterator[Run]:
@@ -66,8 +80,8 @@ def _runs(whole: sets.RecordSet, parts: Sequence[Stretch | Turns]) -> Iterator[R
         if isinstance(part, Turns):
             yield from (run.every(part.step, part.first) for run in runs_of(Reader.open(part.uri)))
         else:
-            file = Reader.open(part.uri, prefetch=0)
-            yield from _checked(file, splitting.runs_between(file, part.cuts))
+            file = part.file.open()
+            yield from with_file(file, splitting.runs_between(file, part.cuts))
 
 
 def open_in_order(found: sets.RecordSet) -> Iterator[Callable[[], Reader]]:
@@ -125,11 +139,14 @@ def runs_of(
         chunks = progress.counting(file.views(0, file.size))
         yield from records.runs(chunks, file.size, compression_of(file), on_bad_payload)
 
-    return _checked(file, whole(), in_set)
+    return with_file(file, whole(), in_set)
 
 
-def _checked(file: Reader, runs: Iterator[Run], in_set: bool = False) -> Iterator[Run]:
-    """The same runs, with their file's name, and with a better error for a file of another kind."""
+def with_file(file: Reader, runs: Iterator[Run], in_set: bool = False) -> Iterator[Run]:
+    """The same runs, with their file's name, and with a better error for a file of another kind.
+
+    The file is closed after them.
+    """
     file.skip_disk_cache()
     file.skip_checksum()  # each record has its own
     with file, errors_name(file.uri):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -80,6 +80,15 @@ def find(uris: list[str], *, prefetch: int | None = None) -> RecordSet:
         tuple(file for part in parts for file in part.files),
         tuple(file for part in parts for file in part.missing),
     )
+
+
+def files_of(paths: Paths) -> Sequence[str]:
+    """The files that `paths` means, none of them missing, for a caller that reads only parts."""
+    found = find(as_uris(paths), prefetch=0)
+    if found.opened:
+        found.opened.close()
+    found.require_all()
+    return found.files
 
 
 def _find_listed(uri: str) -> RecordSet:

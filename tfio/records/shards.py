@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tfio.core.errors import InvalidArgumentError
 from tfio.formats import records
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
+from tfio.records.pinned import PinnedFile, fetch
 
 Shard: TypeAlias = tuple[int, int]
 
@@ -22,7 +24,7 @@ class Stretch:
     The further cuts are those of the workers that come after this one in the file.
     """
 
-    uri: str
+    file: PinnedFile
     cuts: Sequence[int]
 
 
@@ -49,34 +51,30 @@ def deal(files: Sequence[str], shard: Shard) -> tuple[Sequence[str], list[Stretc
     """A worker's whole files, dealt in turn, and its parts of those that are left over."""
     worker, workers = shard
     dealt = len(files) - len(files) % workers
-    whole, rest = [*files[worker:dealt:workers]], files[dealt:]
-    plain, compressed = {}, []
-    for number, (size, is_compressed) in enumerate(run_all(_look_at, rest)):
-        if not is_compressed:
-            plain[number] = size
-        elif not dealt:
-            compressed.append(rest[number])
-        elif number == worker:  # Everybody has work, so nobody inflates what another does.
-            whole.append(rest[number])
+    whole, rest = [*files[worker:dealt:workers]], run_all(look_at, files[dealt:])
+    plain = [file for file, is_compressed in rest if not is_compressed]
+    compressed = [file.uri for file, is_compressed in rest if is_compressed]
     parts: list[Stretch | Turns] = []
-    total, passed = sum(plain.values()), 0
-    ends = [total * each // workers for each in range(worker, workers + 1)]
-    for number, size in plain.items():
-        start, stop, *later = (min(max(end - passed, 0), size) for end in ends)
-        if (start, stop) == (0, size) and size:
-            whole.append(rest[number])
-        elif start < stop:
-            parts.append(Stretch(rest[number], (start, stop, *sorted(set(later) - {stop}))))
-        passed += size
-    if compressed:
+    total, passed = sum(file.size for file in plain), 0
+    for file in plain:
+        cuts = (max(total * each // workers - passed, 0) for each in range(worker, workers + 1))
+        start, stop = (min(cut, file.size) for cut in itertools.islice(cuts, 2))
+        if start < stop:
+            later = itertools.takewhile(file.size.__gt__, cuts)
+            parts.append(Stretch(file, (start, *sorted({stop, *later, file.size}))))
+        passed += file.size
+    if dealt:  # Everybody has work, so nobody inflates what another does.
+        whole += compressed[worker : worker + 1]
+    elif compressed:
         first, number = divmod(worker, len(compressed))
         step = len(range(number, workers, len(compressed)))
         parts.append(Turns(compressed[number], first, step))
     return whole, parts
 
 
-def _look_at(uri: str) -> tuple[int, bool]:
-    with Reader.open(uri, prefetch=0) as file:
+def look_at(uri: str) -> tuple[PinnedFile, bool]:
+    """A file as it is now, and whether it is compressed."""
+    with Reader.open(uri, prefetch=records.HEADER_BYTES) as file:
         file.skip_disk_cache()
-        file.source.fill(0, [start := memoryview(bytearray(min(file.size, records.HEADER_BYTES)))])
-        return file.size, records.compression_of(bytes(start)) is not None
+        start = bytes(fetch(file, 0, records.HEADER_BYTES))
+        return PinnedFile.of(file), records.compression_of(start) is not None

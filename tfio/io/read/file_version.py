@@ -106,6 +106,11 @@ class FileVersion:
         return self._open_handle().file.leading_bytes
 
     @property
+    def is_fetched_by_ranges(self) -> bool:
+        """Whether each read goes to a remote store, and not to a copy or another open file."""
+        return self.is_remote and not self._open_handle().file.is_fetched
+
+    @property
     def content_encoding(self) -> str | None:
         encoding = self._open_handle().file.content_encoding
         return encoding if encoding and re.search(_COMPRESSED, encoding, re.IGNORECASE) else None

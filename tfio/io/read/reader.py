@@ -37,7 +37,10 @@ class EncodedFileError(InvalidArgumentError):
 
 
 def _hints(prefetch: int | None) -> dict[str, Any]:
-    return {} if prefetch is None else {"prefetch": prefetch > 0, "prefetch_bytes": prefetch}
+    if prefetch is None:
+        return {}
+    # HTTP opens a file by reading from it, and takes 0 for its usual amount.
+    return {"prefetch": prefetch > 0, "prefetch_bytes": max(prefetch, 1)}
 
 
 class Reader:
