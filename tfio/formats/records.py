@@ -20,6 +20,7 @@ from tfio.formats.inflate import WINDOW_BITS as WINDOW_BITS
 from tfio.formats.inflate import Inflater
 
 _HEADER = struct.Struct("<QI")
+_FOOTER = struct.Struct("<I")
 HEADER_BYTES = _HEADER.size
 FOOTER_BYTES = 4
 COMPRESSED_RECORD_BYTES = limits.MESSAGE_BYTES  # a plain record is bounded by its file
@@ -27,8 +28,9 @@ _MOST_BAD_RECORDS = 100_000  # to skip in a compressed file, which may hold any 
 _GREATEST_EXPANSION = 1032  # of the deflate format
 _TRUSTED_BYTES = 128 << 20  # a longer compressed record is verified before it is held
 _PIECE_BYTES = 1 << 20
-_SMALL_BYTES = 16 << 10  # Such records are found in C. For larger ones the library's CRC is faster.
+_RUN_BYTES = 1 << 20  # so that a run is still in the processor's cache when it is used
 _LONGEST_RUN = 4096
+_LARGE_BYTES = 8 << 10  # From here on, the library's faster CRC is worth a call for each record.
 
 
 @dataclass(slots=True)
@@ -45,16 +47,16 @@ class Run:
 
     @classmethod
     def of(cls, payloads: Sequence[bytes]) -> Run:
-        bounds = array("q", itertools.accumulate(map(len, payloads), initial=0))
+        sizes = (memoryview(payload).nbytes for payload in payloads)
+        bounds = array("q", itertools.accumulate(sizes, initial=0))
         return cls(b"".join(payloads), bounds[:-1], bounds[1:])
 
-    def payloads(self) -> list[bytes]:
-        if isinstance(self.data, bytes):
-            return [self.data[start:end] for start, end in zip(self.starts, self.ends, strict=True)]
+    def payloads(self) -> Iterator[bytes]:
+        """One at a time, so that each can take the memory of the last."""
         view = memoryview(self.data)
-        return [
-            view[start:end].tobytes() for start, end in zip(self.starts, self.ends, strict=True)
-        ]
+        for start, end in zip(self.starts, self.ends, strict=True):
+            # A record that was gathered from several chunks is not copied again.
+            yield bytes(self.data) if end - start == len(view) else view[start:end].tobytes()
 
     def every(self, step: int, first: int) -> Run:
         """Those whose number in the file leaves `first` when it is divided by `step`."""
@@ -144,7 +146,7 @@ def runs(
     cursor = _Cursor(Inflater(chunks, compression) if compression else chunks, part and part.more)
     most = file_size * _GREATEST_EXPANSION if compression else file_size
     offset, stop, number = part[:3] if part else (0, 1 << 62, 0)
-    bad, length = 0, 0
+    bad = 0
 
     def damage(problem: str) -> DataLossError:
         stream = " of the decompressed data" if compression else ""
@@ -152,12 +154,13 @@ def runs(
         return DataLossError(f"{which} at offset {offset}{stream}: {problem}")
 
     while offset < stop:
-        if length <= _SMALL_BYTES and (run := cursor.small_records(stop - offset)):
+        if run := cursor.intact_records(min(stop - offset, _RUN_BYTES)):
             offset += run.ends[-1] + FOOTER_BYTES - (run.starts[0] - HEADER_BYTES)
             run.number, run.end = number, offset
             number = None if number is None else number + len(run.starts)
             yield run
             continue
+        # What is left lies in several chunks, or is damaged.
         if not (header := cursor.take(HEADER_BYTES)):
             return
         if len(header) < HEADER_BYTES:
@@ -201,17 +204,26 @@ class _Cursor:
         self._view = memoryview(b"")
         self._position = 0
 
-    def small_records(self, within: int) -> Run | None:
-        """The intact ones that come next, begin `within` so many bytes, and are all at hand."""
+    def intact_records(self, within: int) -> Run | None:
+        """Those that come next, begin `within` so many bytes, and are all at hand."""
         view, at = self._view, self._position
-        most = min((len(view) - at) // (HEADER_BYTES + FOOTER_BYTES), _LONGEST_RUN)
-        if most < 1 or not (library := native.library_if_built()):
+        room = len(view) - at - HEADER_BYTES - FOOTER_BYTES
+        if room < 0 or (length := _HEADER.unpack_from(view, at)[0]) > room:
             return None
+        if not (library := native.library_if_built()):
+            return None
+        are_large = length >= _LARGE_BYTES
+        most = _RUN_BYTES // _LARGE_BYTES if are_large else _LONGEST_RUN
         starts, ends = array("q", [0]) * most, array("q", [0]) * most
         count = library.tfio_scan_records(
-            *(native.pointer_to(view), len(view), at, at + within, _SMALL_BYTES),
+            *(native.pointer_to(view), len(view), at, at + within, not are_large),
             *(starts.buffer_info()[0], ends.buffer_info()[0], most),
         )
+        for index in range(count if are_large else 0):
+            end = ends[index]
+            if mask(crc32c(view[starts[index] : end])) != _FOOTER.unpack_from(view, end)[0]:
+                count = index
+                break
         if not count:
             return None
         self._position = ends[count - 1] + FOOTER_BYTES

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Literal, overload
 
 import pyarrow
@@ -16,6 +17,40 @@ from tfio.formats.records import Run
 from tfio.records import sets
 from tfio.records.reading import runs_in
 from tfio.records.shards import Shard
+
+
+class _Batches(Iterator[pyarrow.RecordBatch]):
+    """An iterator that is also an Arrow stream, which must keep its first schema.
+
+    `RecordBatchReader.from_batches` checks nothing, so its consumer could miss a late column.
+    """
+
+    def __init__(self, batches: Generator[pyarrow.RecordBatch]) -> None:
+        self._batches = batches
+        self._ahead: list[pyarrow.RecordBatch] = []  # Some consumers first ask only for the schema.
+
+    def __next__(self) -> pyarrow.RecordBatch:
+        return self._ahead.pop() if self._ahead else next(self._batches)
+
+    def close(self) -> None:
+        self._ahead.clear()
+        self._batches.close()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        self._ahead = list(itertools.islice(self, 1))
+        schema = self._ahead[0].schema if self._ahead else pyarrow.schema([])
+        reader = pyarrow.RecordBatchReader.from_batches(schema, self._all_with(schema))
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _all_with(self, schema: pyarrow.Schema) -> Iterator[pyarrow.RecordBatch]:
+        for batch in self:
+            if batch.schema != schema:
+                late = min(field.name for field in set(batch.schema) - set(schema))
+                raise InvalidArgumentError(
+                    f"feature {late!r} first appears after the first batch, and a stream has one"
+                    " schema; declare the features in `columns`, such as Feature('int64', None)"
+                )
+            yield batch
 
 
 @overload
@@ -48,12 +83,16 @@ def read_examples(
 
     Each feature is a column of lists of int64, float32 or binary, and each feature list one of
     lists of those. A missing feature is null. Columns are sorted by name. A feature that first
-    appears late is a new column from that batch on; declare it to keep one schema.
+    appears late is a new, last column from that batch on; declare it to keep one schema.
+
+    The iterator is also an Arrow stream, for `pyarrow.table` or `RecordBatchReader.from_stream`.
+    Read so, a late feature is an error.
 
     Args:
         source: As for `read_records`. Every checksum is verified.
         columns: The names to decode, in this order; or a mapping from each to a `Feature`, which
-            makes a dense column, or to None. TensorFlow's `FixedLenFeature` and the like work too.
+            makes a dense column, or to None. A tuple or dict of a `Feature`'s arguments works too,
+            as do TensorFlow's `FixedLenFeature` and the like, but nothing is padded or sparse.
         batch_size: The rows in each batch but the last, or fewer where they would exceed 2 GiB.
         shard: `(worker, workers)`, as for `read_records`.
         as_numpy: Give dicts of NumPy arrays. Dense numbers have their shape, are read-only, and are
@@ -72,7 +111,7 @@ def read_examples(
     chosen = features.chosen(columns)
     native.library()
     batches = decoding.batches(runs_in(source, shard), chosen, operator.index(batch_size))
-    return map(_as_numpy, batches) if as_numpy else batches
+    return (_as_numpy(batch) for batch in batches) if as_numpy else _Batches(batches)
 
 
 def parse_examples(

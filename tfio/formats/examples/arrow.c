@@ -1,4 +1,5 @@
-// Hands finished columns to Arrow, with no copy. Arrow frees them through `release`.
+// Hands finished columns to Arrow, with no copy. Arrow frees them through `release`. Each goes by
+// itself, or a program that kept a batch's labels would keep its images too.
 
 #include <stdlib.h>
 
@@ -47,10 +48,9 @@ static bool export_values(Column *column, ArrowArray *array, int64_t length) {
     return true;
 }
 
-static bool export_column(Column *column, ArrowArray *top) {
-    ArrowArray *array = top;
+static bool export_levels(Column *column, ArrowArray *array) {
     int64_t length = column->rows;
-    if (column->is_sequence) {
+    if (column->source != FEATURE) {
         if (!nest(&array, length, &column->step_offsets)) return false;
         length = column->steps;
     }
@@ -61,19 +61,18 @@ static bool export_column(Column *column, ArrowArray *top) {
     for (int32_t axis = 0; axis < column->rank; length *= column->shape[axis++]) {
         if (!nest(&array, length, NULL)) return false;
     }
-    if (!export_values(column, array, length)) return false;
-    if ((top->null_count = column->nulls)) top->buffers[0] = take(&column->validity);
-    column->validity.size = column->rows = column->nulls = column->steps = column->values = 0;
+    return export_values(column, array, length);
+}
+
+bool export_column(Column *column) {
+    ArrowArray *array = &column->exported;
+    drop_exported(column);
+    if (!export_levels(column, array)) return false;
+    if ((array->null_count = column->nulls)) array->buffers[0] = take(&column->validity);
+    column->rows = column->nulls = column->steps = column->values = 0;
     return true;
 }
 
-bool export_columns(Column *const *columns, int64_t count, int64_t rows, ArrowArray *batch) {
-    if (!start(batch, rows, 1, count)) return false;
-    for (int64_t i = 0; i < count; i++) {
-        if (!export_column(columns[i], batch->children[i])) {
-            release(batch);
-            return false;
-        }
-    }
-    return true;
+void drop_exported(Column *column) {
+    if (column->exported.release) release(&column->exported);
 }

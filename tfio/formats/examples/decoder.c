@@ -1,213 +1,63 @@
 // Decodes tf.train.Example and SequenceExample into columns, one batch at a time.
 
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-
-#include "columns.h"
-#include "wire.h"
-
-// Mirrored in native.py.
-typedef enum {
-    OK,
-    FULL,  // The batch must be taken before this record fits.
-    MALFORMED,
-    OTHER_KIND,
-    OTHER_COUNT,
-    MISSING,
-    TOO_MANY_COLUMNS,
-    TOO_LARGE,
-    NO_MEMORY,
-} Status;
+#include "values.h"
 
 // The start of it is mirrored in native.py.
 typedef struct {
     int32_t status;
-    int32_t changes;  // Counts the changes of the schema.
     Column *culprit;
-    int64_t detail;  // The kind or the count that was found.
     int64_t rows;
     int64_t count;
     Column **columns;
+    int64_t changes;       // Grows whenever the schema changes.
     int64_t most_columns;  // 0 if only those that were selected are taken.
-    uint64_t seed;
-    int64_t records, input_bytes;
-    Column **table, **found, **dense;  // All have `slots` places, as `columns` has.
+    bool takes_lists;
+    uint64_t seeds[2];
+    int64_t records;
+    size_t batch_bytes, default_bytes;  // The latter is what a row's default strings can take.
+    Column **table, **found, **dense;   // All have `slots` places, as `columns` has.
     size_t slots, found_count, dense_count;
 } Decoder;
 
-#define TRY(step)                          \
-    do {                                   \
-        Status status_ = (step);           \
-        if (status_ != OK) return status_; \
-    } while (0)
-
-enum { HUGE_PAGE = 2 << 20 };
-
-static Status grow(Buffer *buffer, size_t more) {
-    size_t capacity = buffer->size + more, hint = buffer->expected + buffer->expected / 8;
-    capacity = capacity <= hint ? hint : capacity + capacity / 2 + 64;
-    uint8_t *data = realloc(buffer->data, capacity);
-    if (!data) return NO_MEMORY;
-    if (capacity >= 2 * HUGE_PAGE) {  // Faults would otherwise cost more than the copy.
-        uintptr_t first = (uintptr_t)data & ~(uintptr_t)4095;
-        madvise((void *)first, (uintptr_t)data + capacity - first, MADV_HUGEPAGE);
+// With its size, these two words tell a name of up to 16 bytes from all others.
+HOT void ends_of(Span name, uint64_t *head, uint64_t *tail) {
+    size_t size = span_size(name);
+    if (size >= 8) {
+        *head = load64(name.at), *tail = load64(name.end - 8);
+    } else if (size >= 4) {
+        *head = load32(name.at), *tail = load32(name.end - 4);
+    } else {
+        *head = *tail = size ? name.at[0] | name.at[size / 2] << 8 | name.end[-1] << 16 : 0;
     }
-    buffer->data = data;
-    buffer->capacity = capacity;
-    return OK;
 }
 
-static inline Status append(Buffer *buffer, const void *data, size_t size) {
-    if (!buffer->data || buffer->capacity - buffer->size < size) TRY(grow(buffer, size));
-    memcpy(buffer->data + buffer->size, data, size);
-    buffer->size += size;
-    return OK;
+HOT uint64_t mix(const Decoder *decoder, uint64_t first, uint64_t second) {
+    __uint128_t product = (__uint128_t)(first ^ decoder->seeds[0]) * (second ^ decoder->seeds[1]);
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-static inline Status append_offset(Buffer *offsets, int64_t end) {
-    int32_t values[] = {0, (int32_t)end};
-    if (end > INT32_MAX) return TOO_LARGE;
-    return offsets->size ? append(offsets, values + 1, 4) : append(offsets, values, 8);
-}
-
-static inline Status add_integer(Column *column, uint64_t value) {
-    column->values++;
-    return append(&column->data, &value, sizeof value);
-}
-
-static inline Status add_values(Column *column, Span list) {
-    Field field;
-    while (list.at < list.end) {
-        if (!read_field(&list, &field)) return MALFORMED;
-        if (field.number != 1) continue;
-        bool is_packed = field.type == DELIMITED;
-        if (column->kind == BYTES && is_packed) {
-            TRY(append(&column->data, field.body.at, span_size(field.body)));
-            TRY(append_offset(&column->byte_offsets, (int64_t)column->data.size));
-            column->values++;
-        } else if (column->kind == FLOATS && (is_packed || field.type == FIXED32)) {
-            size_t size = span_size(field.body);
-            if (size % 4) return MALFORMED;
-            // With a constant size, the usual single value needs no call.
-            TRY(size == 4 ? append(&column->data, field.body.at, 4)
-                          : append(&column->data, field.body.at, size));
-            column->values += size / 4;
-        } else if (column->kind == INTEGERS && is_packed) {
-            while (field.body.at < field.body.end) {
-                if (!read_varint(&field.body, &field.value)) return MALFORMED;
-                TRY(add_integer(column, field.value));
-            }
-        } else if (column->kind == INTEGERS && field.type == VARINT) {
-            TRY(add_integer(column, field.value));
-        } else {
-            return MALFORMED;
-        }
-    }
-    return OK;
-}
-
-// Finds a Feature's kind, and cuts off any list that a later one of another kind replaces.
-static inline Status find_kind(Span *feature, Kind *kind) {
-    Field field;
-    *kind = UNKNOWN_KIND;
-    for (Span rest = *feature; rest.at < rest.end;) {
-        const uint8_t *start = rest.at;
-        if (!read_field(&rest, &field)) return MALFORMED;
-        if (field.number > INTEGERS) continue;
-        if (field.type != DELIMITED) return MALFORMED;
-        if (field.number != *kind) feature->at = start;
-        *kind = field.number;
-    }
-    return OK;
-}
-
-static inline Status add_feature(Decoder *decoder, Column *column, Span feature, Kind kind) {
-    Field field;
-    int64_t before = column->values;
-    if (kind != UNKNOWN_KIND && (int32_t)kind != column->kind) {
-        decoder->detail = kind;
-        if (column->kind != UNKNOWN_KIND) return OTHER_KIND;
-        column->kind = kind;
-        decoder->changes++;
-    }
-    while (feature.at < feature.end && read_field(&feature, &field)) {
-        if (field.number == kind) TRY(add_values(column, field.body));
-    }
-    if (column->rank < 0) return append_offset(&column->value_offsets, column->values);
-    decoder->detail = column->values - before;
-    return decoder->detail == column->elements ? OK : OTHER_COUNT;
-}
-
-static inline Status end_row(Column *column, bool is_valid) {
-    uint8_t none = 0;
-    if (column->rows % 8 == 0) TRY(append(&column->validity, &none, 1));
-    column->validity.data[column->rows / 8] |= is_valid << column->rows % 8;
-    column->rows++;
-    column->nulls += !is_valid;
-    return OK;
-}
-
-// A column costs nothing in the records that lack it, until it is next met.
-static inline Status fill_with_nulls(Column *column, int64_t rows) {
-    while (column->rows < rows) {
-        TRY(column->is_sequence ? append_offset(&column->step_offsets, column->steps)
-                                : append_offset(&column->value_offsets, column->values));
-        TRY(end_row(column, false));
-    }
-    return OK;
-}
-
-static Status add_steps(Decoder *decoder, Column *column, Span list) {
-    Field field;
-    Kind kind;
-    while (list.at < list.end) {
-        if (!read_field(&list, &field)) return MALFORMED;
-        if (field.number != 1) continue;
-        if (field.type != DELIMITED) return MALFORMED;
-        TRY(find_kind(&field.body, &kind));
-        TRY(add_feature(decoder, column, field.body, kind));
-        column->steps++;
-    }
-    return append_offset(&column->step_offsets, column->steps);
-}
-
-static inline Status add_row(Decoder *decoder, Column *column, Span value) {
-    Kind kind = UNKNOWN_KIND;
-    decoder->culprit = column;
-    if (!column->is_sequence) {
-        TRY(find_kind(&value, &kind));
-        if (kind == UNKNOWN_KIND) return OK;  // As in TensorFlow, it counts as missing.
-    }
-    TRY(fill_with_nulls(column, decoder->rows));
-    TRY(column->is_sequence ? add_steps(decoder, column, value)
-                            : add_feature(decoder, column, value, kind));
-    return end_row(column, true);
-}
-
-static inline Column **slot_of(Decoder *decoder, Span name, bool is_sequence) {
-    size_t size = span_size(name), left = size;
-    uint64_t hash = decoder->seed + 2 * size + is_sequence, word = 0;
-    for (const uint8_t *at = name.at; left; hash ^= hash >> 29) {
-        if (left >= 8) {
-            memcpy(&word, at, 8);
-            at += 8, left -= 8;
-        } else {
-            for (word = 0; left; left--) word = word << 8 | *at++;
-        }
-        hash = (hash ^ word) * 0x9E3779B97F4A7C15u;
-    }
-    for (size_t index = hash ^ hash >> 32;; index++) {
-        Column **slot = &decoder->table[index & (decoder->slots - 1)], *column = *slot;
-        if (!column || (column->name_size == (int64_t)size && column->is_sequence == is_sequence &&
-                        !memcmp(column->name, name.at, size))) {
+// Writers put each record's features in an order of their own, so every name is looked up.
+HOT Column **slot_of(const Decoder *decoder, Span name, bool is_list) {
+    size_t size = span_size(name);
+    uint64_t head, tail;
+    ends_of(name, &head, &tail);
+    uint64_t hash = mix(decoder, head, tail) + size;
+    for (size_t at = 8; at + 8 < size; at += 8) hash = mix(decoder, hash, load64(name.at + at));
+    for (;; hash++) {
+        Column **slot = &decoder->table[hash & (decoder->slots - 1)], *column = *slot;
+        if (!column ||
+            (column->name_head == head && column->name_tail == tail &&
+             column->name_size == (int64_t)size && (column->source == FEATURE_LIST) == is_list &&
+             (size <= 16 || !memcmp(column->name, name.at, size)))) {
             return slot;
         }
     }
 }
 
-static Span name_of(Column *column) {
-    return (Span){column->name, column->name + column->name_size};
+static void enter(Decoder *decoder, Column *column) {
+    Span name = {column->name, column->name + column->name_size};
+    ends_of(name, &column->name_head, &column->name_tail);
+    *slot_of(decoder, name, column->source == FEATURE_LIST) = column;
 }
 
 static bool resize(Column ***array, size_t slots) {
@@ -223,85 +73,121 @@ static bool make_room(Decoder *decoder, size_t slots) {
     }
     memset(decoder->table, 0, slots * sizeof *decoder->table);
     decoder->slots = slots;
-    for (int64_t i = 0; i < decoder->count; i++) {
-        Column *column = decoder->columns[i];
-        *slot_of(decoder, name_of(column), column->is_sequence) = column;
-    }
+    for (int64_t i = 0; i < decoder->count; i++) enter(decoder, decoder->columns[i]);
     return true;
 }
 
 // The name and the default lie behind the column, in its allocation.
-static Column *new_column(Decoder *decoder, Span name, bool is_sequence, size_t fallback_size) {
-    if (4 * (size_t)decoder->count >= decoder->slots && !make_room(decoder, 2 * decoder->slots)) {
+COLD Column *new_column(Decoder *decoder, Span name, Source source, size_t fallback_size) {
+    if (8 * (size_t)decoder->count >= decoder->slots && !make_room(decoder, 2 * decoder->slots)) {
         return NULL;
     }
     Column *column = calloc(1, sizeof *column + span_size(name) + fallback_size);
     if (!column) return NULL;
     column->name = memcpy(column + 1, name.at, span_size(name));
     column->name_size = (int64_t)span_size(name);
-    column->is_sequence = is_sequence;
+    column->source = source;
     column->rank = -1;
-    return decoder->columns[decoder->count++] = *slot_of(decoder, name, is_sequence) = column;
+    enter(decoder, column);
+    return decoder->columns[decoder->count++] = column;
 }
 
-// Notes where the wanted entries of a Features or a FeatureLists are. The last of a key wins.
-static inline Status find_entries(Decoder *decoder, Span map, bool is_sequence) {
-    Field entry, field;
-    while (map.at < map.end) {
-        if (!read_field(&map, &entry)) return MALFORMED;
-        if (entry.number != 1) continue;
-        if (entry.type != DELIMITED) return MALFORMED;
-        Span name = {map.at, map.at}, value = name;
-        bool is_entry = entry.body.at == entry.body.end;
-        while (entry.body.at < entry.body.end) {
-            if (!read_field(&entry.body, &field)) return MALFORMED;
-            if (field.number > 2) continue;
-            if (field.type != DELIMITED) return MALFORMED;
-            *(field.number == 1 ? &name : &value) = field.body;
-            is_entry = true;
-        }
-        if (!is_entry) return MALFORMED;
-        Column *column = *slot_of(decoder, name, is_sequence);
-        if (!column) {
-            if (!decoder->most_columns) continue;
-            if (decoder->count >= decoder->most_columns) return TOO_MANY_COLUMNS;
-            if (!(column = new_column(decoder, name, is_sequence, 0))) return NO_MEMORY;
-        }
-        if (column->found_in != decoder->records) decoder->found[decoder->found_count++] = column;
-        decoder->changes += !column->is_seen;
-        column->is_seen = true;
+// Notes where a wanted feature is. The last of a name wins, so none is decoded yet.
+HOT Status note_entry(Decoder *decoder, Span name, Span value, bool is_list) {
+    Column *column = *slot_of(decoder, name, is_list);
+    if (!column) {
+        if (!decoder->most_columns) return OK;
+        if (decoder->count >= decoder->most_columns) return TOO_MANY_COLUMNS;
+        column = new_column(decoder, name, is_list ? FEATURE_LIST : FEATURE, 0);
+        if (!column) return NO_MEMORY;
+    }
+    if (column->found_in != decoder->records) {
+        if (!column->found_in) decoder->changes++;
         column->found_in = decoder->records;
-        column->found = value;
+        decoder->found[decoder->found_count++] = column;
+    } else if (column->is_dense && value.at == value.end) {
+        return OK;  // For a dense feature, TensorFlow passes over a Feature of no kind.
+    }
+    column->found = value;
+    return OK;
+}
+
+// Reads the next field of a map, however it is written. Sets `rest` to what follows.
+COLD Status note_any_entry(Decoder *decoder, Span map, bool is_list, const uint8_t **rest) {
+    Field entry, field;
+    if (!read_field(&map, &entry)) return MALFORMED;
+    *rest = map.at;
+    if (entry.number != 1) return OK;
+    if (entry.type != DELIMITED) return MALFORMED;
+    Span name = {map.at, map.at}, value = name;
+    bool is_entry = entry.body.at == entry.body.end, has_value = false;
+    while (entry.body.at < entry.body.end) {
+        if (!read_field(&entry.body, &field)) return MALFORMED;
+        if (field.number > 2) continue;
+        if (field.type != DELIMITED || (field.number == 2 && has_value)) return MALFORMED;
+        *(field.number == 1 ? &name : &value) = field.body;
+        has_value |= field.number == 2;
+        is_entry = true;
+    }
+    return is_entry ? note_entry(decoder, name, value, is_list) : MALFORMED;
+}
+
+// `map` is a Features or a FeatureLists.
+HOT Status note_entries(Decoder *decoder, Span map, bool is_list) {
+    while (map.at < map.end) {
+        Span rest = map, entry, name, value;
+        if (read_expected(&rest, 1, &entry) && read_expected(&entry, 1, &name) &&
+            read_expected(&entry, 2, &value) && entry.at == entry.end) {
+            TRY(note_entry(decoder, name, value, is_list));
+            map.at = rest.at;
+        } else {
+            const uint8_t *next;
+            TRY(note_any_entry(decoder, map, is_list, &next));
+            map.at = next;
+        }
     }
     return OK;
 }
 
-static Status add_record(Decoder *decoder, Span record) {
+static Status note_features(Decoder *decoder, Span record) {
     Field field;
-    bool is_example = record.at == record.end;
-    decoder->culprit = NULL;
-    // Arrow's offsets have 32 bits, and no column holds more bytes or values than the records do.
-    if (decoder->rows && decoder->input_bytes + span_size(record) > INT32_MAX) return FULL;
-    decoder->input_bytes += span_size(record);
+    bool has_features = record.at == record.end, has_lists = false, is_foreign = false;
     decoder->records++;
     decoder->found_count = 0;
     while (record.at < record.end) {
         if (!read_field(&record, &field)) return MALFORMED;
-        if (field.number == 1 && field.type != DELIMITED) return MALFORMED;
-        if (field.number > 2 || field.type != DELIMITED) continue;
-        TRY(find_entries(decoder, field.body, field.number == 2));
-        is_example = true;
+        if (field.type != DELIMITED) {
+            is_foreign |= field.number == 1;
+        } else if (field.number == 1) {
+            has_features = true;
+            TRY(note_entries(decoder, field.body, false));
+        } else if (field.number == 2) {
+            has_lists = true;
+            if (decoder->takes_lists) TRY(note_entries(decoder, field.body, true));
+        }
     }
-    if (!is_example) return MALFORMED;  // Almost any other message would pass for an empty one.
-    for (size_t i = 0; i < decoder->found_count; i++) {
-        TRY(add_row(decoder, decoder->found[i], decoder->found[i]->found));
+    // Almost any other message would pass for an example with unknown fields and no features.
+    return has_features || (has_lists && !is_foreign) ? OK : MALFORMED;
+}
+
+static Status add_record(Decoder *decoder, Span record) {
+    // Arrow's offsets have 32 bits, and each byte, value or step takes a byte of the input.
+    size_t size = span_size(record) + decoder->default_bytes;
+    if (size >= INT32_MAX) return TOO_LARGE;
+    if (decoder->batch_bytes + size >= INT32_MAX) return FULL;
+    decoder->batch_bytes += size;
+    TRY(note_features(decoder, record));
+    int64_t row = decoder->rows;
+    for (Column **next = decoder->found, **end = next + decoder->found_count; next < end; next++) {
+        Column *column = decoder->culprit = *next;
+        int32_t kind = column->kind;
+        TRY(add_row(column, row, column->found));
+        if (column->kind != kind) decoder->changes++;
     }
-    for (size_t i = 0; i < decoder->dense_count; i++) {
-        Column *column = decoder->dense[i];
-        if (column->rows > decoder->rows) continue;
-        decoder->culprit = column;
-        if (!column->fallback.at) return MISSING;
-        TRY(add_row(decoder, column, column->fallback));
+    for (Column **next = decoder->dense, **end = next + decoder->dense_count; next < end; next++) {
+        if ((*next)->rows > row) continue;
+        Column *column = decoder->culprit = *next;
+        TRY(column->fallback.at ? add_row(column, row, column->fallback) : MISSING);
     }
     decoder->rows++;
     return OK;
@@ -310,6 +196,7 @@ static Status add_record(Decoder *decoder, Span record) {
 EXPORT void tfio_decoder_free(Decoder *decoder) {
     for (int64_t i = 0; i < decoder->count; i++) {
         Column *column = decoder->columns[i];
+        drop_exported(column);
         free(column->validity.data);
         free(column->step_offsets.data);
         free(column->value_offsets.data);
@@ -329,18 +216,20 @@ EXPORT Decoder *tfio_decoder_new(int64_t most_columns, uint64_t seed) {
     Decoder *decoder = calloc(1, sizeof *decoder);
     if (!decoder) return NULL;
     decoder->most_columns = most_columns;
-    decoder->seed = seed;
+    decoder->takes_lists = most_columns > 0;
+    decoder->seeds[0] = seed;
+    decoder->seeds[1] = seed * 0x9E3779B97F4A7C15u;
     if (make_room(decoder, 64)) return decoder;
     tfio_decoder_free(decoder);
     return NULL;
 }
 
 // Takes this feature, before any record is added. A `rank` of -1 leaves its length free.
+// features.py has checked the shape and the default.
 EXPORT Column *tfio_decoder_select(Decoder *decoder, const uint8_t *name, int64_t name_size,
-                                   int32_t is_sequence, int32_t kind, int32_t rank,
-                                   const int64_t *shape, const uint8_t *fallback,
-                                   int64_t fallback_size) {
-    Column *column = new_column(decoder, (Span){name, name + name_size}, is_sequence, fallback_size);
+                                   int32_t source, int32_t kind, int32_t rank, const int64_t *shape,
+                                   const uint8_t *fallback, int64_t fallback_size) {
+    Column *column = new_column(decoder, (Span){name, name + name_size}, source, fallback_size);
     if (!column) return NULL;
     column->kind = kind;
     column->rank = rank;
@@ -351,8 +240,11 @@ EXPORT Column *tfio_decoder_select(Decoder *decoder, const uint8_t *name, int64_
     if (fallback_size) {
         const uint8_t *copy = memcpy(column->name + name_size, fallback, fallback_size);
         column->fallback = (Span){copy, copy + fallback_size};
+        if (kind == BYTES) decoder->default_bytes += fallback_size;
     }
-    if (rank >= 0 && !is_sequence) decoder->dense[decoder->dense_count++] = column;
+    decoder->takes_lists |= source == FEATURE_LIST;
+    column->is_dense = rank >= 0 && source == FEATURE;
+    if (column->is_dense) decoder->dense[decoder->dense_count++] = column;
     return column;
 }
 
@@ -368,23 +260,12 @@ EXPORT int64_t tfio_decoder_add(Decoder *decoder, const uint8_t *data, const int
     return added;
 }
 
-static Status finish(Column *column, int64_t rows) {
-    int32_t zero = 0;
-    TRY(fill_with_nulls(column, rows));
-    if (column->rank < 0 && !column->value_offsets.size) {
-        TRY(append(&column->value_offsets, &zero, 4));
+// Ends the batch, which has rows, and exports these columns. All that have been met must be there.
+EXPORT int32_t tfio_decoder_take(Decoder *decoder, Column *const *columns, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        TRY(finish_column(columns[i], decoder->rows));
+        if (!export_column(columns[i])) return NO_MEMORY;
     }
-    if (column->kind == BYTES && !column->byte_offsets.size) {
-        TRY(append(&column->byte_offsets, &zero, 4));
-    }
-    return append(&column->data, &zero, 0);  // Arrow wants an address even for no bytes.
-}
-
-// Moves the batch, which has rows, out as these columns. All that have been seen must be there.
-EXPORT int32_t tfio_decoder_take(Decoder *decoder, Column *const *columns, int64_t count,
-                                 ArrowArray *batch) {
-    for (int64_t i = 0; i < count; i++) TRY(finish(columns[i], decoder->rows));
-    if (!export_columns(columns, count, decoder->rows, batch)) return NO_MEMORY;
-    decoder->rows = decoder->input_bytes = 0;
+    decoder->rows = decoder->batch_bytes = 0;
     return OK;
 }

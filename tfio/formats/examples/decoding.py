@@ -6,8 +6,7 @@ import ctypes
 import math
 import secrets
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Generator, Iterable
 
 import pyarrow
 
@@ -16,22 +15,17 @@ from tfio.formats import limits
 from tfio.formats.entry import encode_name
 from tfio.formats.errors import LimitError
 from tfio.formats.examples import native
-from tfio.formats.examples.features import KINDS, Declared
+from tfio.formats.examples.features import KINDS, Chosen, Declared, Source
 from tfio.formats.examples.native import Status
 from tfio.formats.records import Run
 
 _TYPES = (pyarrow.null(), pyarrow.binary(), pyarrow.float32(), pyarrow.int64())  # by kind
-_ARROW_ARRAY = ctypes.c_int64 * 10
-_CAPSULE_NAME = b"arrow_array"
-_new_capsule = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
-)(("PyCapsule_New", ctypes.pythonapi))
 _NO_MEMORY = "there is not enough memory for a batch; lower batch_size"
 
 
 def batches(
-    runs: Iterable[Run], columns: Mapping[str, Declared | None] | None, batch_size: int
-) -> Iterator[pyarrow.RecordBatch]:
+    runs: Iterable[Run], columns: Chosen, batch_size: int
+) -> Generator[pyarrow.RecordBatch]:
     decoder = Decoder(columns)
     for run in runs:
         done = 0
@@ -48,32 +42,35 @@ def batches(
 class Decoder:
     """Builds one batch at a time. It remembers every feature's type, from batch to batch."""
 
-    def __init__(self, columns: Mapping[str, Declared | None] | None) -> None:
+    def __init__(self, columns: Chosen) -> None:
         self._library = library = native.library()
         most = limits.FEATURES if columns is None else 0
         if not (handle := library.tfio_decoder_new(most, secrets.randbits(64))):
             raise ResourceExhaustedError(_NO_MEMORY)
         weakref.finalize(self, library.tfio_decoder_free, handle).atexit = False
         self._handle, self._state = handle, native.Decoder.from_address(handle)
-        self._wanted = columns
-        self._selected: dict[str, list[int]] = {}  # Without a declaration, in both namespaces.
-        for name, declared in (columns or {}).items():
-            kinds = [declared] if declared else [Declared(0, None, b"", s) for s in (False, True)]
-            self._selected[name] = [self._select(encode_name(name), each) for each in kinds]
-        self._names: dict[int, str] = {}  # of the columns that have been in a batch, by address
-        self._changes = -1
+        self._takes_all = columns is None
+        # Columns go by their addresses.
+        self._declared: dict[int, Declared] = {}
+        self._alternatives = [
+            [self._select(encode_name(name), declared) for declared in alternatives]
+            for name, alternatives in (columns or {}).items()
+        ]
+        self._names: dict[int, str] = {}  # of the columns in the schema, in its order
+        self._types: list[pyarrow.DataType] = []
         self._schema = pyarrow.schema([])
-        self._order: Any = None
+        self._changes = -1
 
     def _select(self, name: bytes, declared: Declared) -> int:
         shape = declared.shape or ()
         address: int | None = self._library.tfio_decoder_select(
-            *(self._handle, name, len(name), declared.is_sequence, declared.kind),
+            *(self._handle, name, len(name), declared.source, declared.kind),
             *(-1 if declared.shape is None else len(shape), (ctypes.c_int64 * len(shape))(*shape)),
             *(declared.default, len(declared.default)),
         )
         if not address:
             raise ResourceExhaustedError(_NO_MEMORY)
+        self._declared[address] = declared
         return address
 
     @property
@@ -93,80 +90,62 @@ class Decoder:
     def take(self) -> pyarrow.RecordBatch:
         if self._changes != self._state.changes:
             self._update_schema()
-        array, order = _ARROW_ARRAY(), self._order
-        if self._library.tfio_decoder_take(self._handle, order, len(order), array):
+        rows, order = self.rows, (ctypes.c_void_p * len(self._names))(*self._names)
+        if self._library.tfio_decoder_take(self._handle, order, len(order)):
             raise ResourceExhaustedError(_NO_MEMORY)
-        return pyarrow.record_batch(_Exported(self._schema, array))
+        if not order:  # Only this way does a batch have rows and no columns.
+            return pyarrow.record_batch({"": pyarrow.nulls(rows)}).select([])
+        # Arrow documents this call, which unlike the capsules needs no copy of each type.
+        arrays = list(map(pyarrow.Array._import_from_c, self._names, self._types))
+        return pyarrow.RecordBatch.from_arrays(arrays, schema=self._schema)
 
     def _update_schema(self) -> None:
         state = self._state
         self._changes = state.changes
-        if self._wanted is None:
-            addresses = sorted(state.columns[: state.count], key=_sort_key)
+        if self._takes_all:  # New ones come last, so that no column moves.
+            known = len(self._names)
+            addresses = [*self._names, *sorted(state.columns[known : state.count], key=_sort_key)]
         else:  # One that has not been met yet is still a column, of nulls.
-            seen = (
-                [a for a in own if _column(a).is_seen] or own[:1] for own in self._selected.values()
-            )
-            addresses = [address for own in seen for address in own]
-        self._names = {a: self._names[a] for a in addresses if a in self._names}
-        taken = set(self._names.values())
-        for address in addresses:
-            if address not in self._names:
-                name = _name_of(address)
-                while name in taken:  # A SequenceExample may use a name in both of its parts.
-                    name += "#steps" if _column(address).is_sequence else "#context"
-                taken.add(self._names.setdefault(address, name))
-        self._schema = pyarrow.schema([(self._names[a], self._type_of(a)) for a in addresses])
-        self._order = (ctypes.c_void_p * len(addresses))(*addresses)
+            met = ([a for a in own if _column(a).found_in] or own[:1] for own in self._alternatives)
+            addresses = [address for own in met for address in own]
+        names = {address: self._names.get(address) for address in addresses}
+        taken = set(names.values())
+        self._names = {a: _new_name(a, taken) if n is None else n for a, n in names.items()}
+        self._types = list(map(self._type_of, addresses))
+        self._schema = pyarrow.schema(zip(self._names.values(), self._types, strict=True))
 
-    def _declaration_of(self, address: int) -> Declared | None:
-        name = _raw_name(address).decode("utf-8", "surrogateescape")
-        return (self._wanted or {}).get(name)
+    def _shape_of(self, address: int) -> tuple[int, ...] | None:
+        return self._declared[address].shape if address in self._declared else None
 
     def _type_of(self, address: int) -> pyarrow.DataType:
-        column, declared = _column(address), self._declaration_of(address)
+        column, shape = _column(address), self._shape_of(address)
         found = _TYPES[column.kind]
-        if declared is None or declared.shape is None:
-            found = pyarrow.list_(found)
-        else:
-            for size in reversed(declared.shape):
-                found = pyarrow.list_(found, size)
-        return pyarrow.list_(found) if column.is_sequence else found
+        for size in [-1] if shape is None else reversed(shape):
+            found = pyarrow.list_(found, size)
+        return found if column.source == Source.FEATURE else pyarrow.list_(found)
 
     def _error(self) -> Error:
-        state = self._state
-        if state.status == Status.NO_MEMORY:
+        status, address = self._state.status, self._state.culprit
+        if status == Status.NO_MEMORY:
             return ResourceExhaustedError(_NO_MEMORY)
-        if state.status == Status.TOO_MANY_COLUMNS:
+        if status == Status.TOO_MANY_COLUMNS:
             return LimitError(f"there are over {limits.FEATURES:,} features; choose with `columns`")
-        if state.status == Status.MALFORMED:
+        if status == Status.TOO_LARGE:
+            return LimitError("it takes 2 GiB or more, which is past the limit for an example")
+        if status == Status.MALFORMED:
             return DataLossError("it is not a tf.train.Example or SequenceExample")
-        name, declared = _name_of(state.culprit)[:200], self._declaration_of(state.culprit)
-        if state.status == Status.TOO_LARGE:
-            return LimitError(f"feature {name!r} takes over 2 GiB in one batch")
-        if state.status == Status.MISSING:
+        column, declared = _column(address), self._declared.get(address)
+        if status == Status.MISSING:
             problem = "is missing, and has no default"
-        elif state.status == Status.OTHER_KIND:
-            other = "is declared as" if declared else "was before"
-            problem = (
-                f"holds {KINDS[state.detail]}, and {other} {KINDS[_column(state.culprit).kind]}"
-            )
+        elif status == Status.OTHER_KIND:
+            other = "is declared as" if declared and declared.kind else "earlier held"
+            problem = f"holds {KINDS[column.misfit]}, and {other} {KINDS[column.kind]}"
         else:
-            shape = declared.shape if declared and declared.shape else ()
+            shape = self._shape_of(address) or ()
             problem = (
-                f"has {state.detail:,} values, and its shape {shape} takes {math.prod(shape):,}"
+                f"has {column.misfit:,} values, and its shape {shape} takes {math.prod(shape):,}"
             )
-        return InvalidArgumentError(f"feature {name!r} {problem}")
-
-
-class _Exported:
-    """A batch in Arrow's C data interface. Importing it takes over its buffers."""
-
-    def __init__(self, schema: pyarrow.Schema, array: Any) -> None:
-        self._schema, self._array = schema, array
-
-    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
-        return self._schema.__arrow_c_schema__(), _new_capsule(self._array, _CAPSULE_NAME, None)
+        return InvalidArgumentError(f"feature {_name_of(address)[:200]!r} {problem}")
 
 
 def _column(address: int) -> native.Column:
@@ -183,5 +162,13 @@ def _name_of(address: int) -> str:
     return _raw_name(address).decode("utf-8", "backslashreplace").replace("\0", "\\x00")
 
 
+def _new_name(address: int, taken: set[str | None]) -> str:
+    name = _name_of(address)
+    while name in taken:  # A SequenceExample may use a name in both of its parts.
+        name += "#steps" if _column(address).source == Source.FEATURE_LIST else "#context"
+    taken.add(name)
+    return name
+
+
 def _sort_key(address: int) -> tuple[bytes, int]:
-    return _raw_name(address), _column(address).is_sequence
+    return _raw_name(address), _column(address).source

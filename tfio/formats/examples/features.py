@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy
@@ -15,7 +16,7 @@ from tfio.formats import limits, varint
 
 KINDS = ("unknown", "bytes", "float32", "int64")  # by the number of the list's field in a Feature
 _SPELLINGS = {"string": "bytes", "str": "bytes", "binary": "bytes", "object": "bytes"}
-_SPELLINGS |= {"float": "float32", "int": "int64"}
+_SPELLINGS |= {"bytes_": "bytes", "object_": "bytes", "float": "float32", "int": "int64"}
 
 
 @dataclass(frozen=True)
@@ -40,69 +41,91 @@ class Feature:
 Columns: TypeAlias = "Iterable[str] | Mapping[str, Any] | None"
 
 
+class Source(enum.IntEnum):
+    """Where a column's rows come from. Mirrored in columns.h."""
+
+    FEATURE = 0
+    FEATURE_LIST = 1  # of a SequenceExample
+    CUT_FEATURE = 2  # one feature, whose values are cut into steps of the column's shape
+
+
 @dataclass(frozen=True)
 class Declared:
-    """A `Feature` that has been checked."""
+    """A `Feature` that has been checked. By default, one of which nothing is known."""
 
-    kind: int
-    shape: tuple[int, ...] | None
-    default: bytes  # as an encoded tf.train.Feature
-    is_sequence: bool
+    source: Source
+    kind: int = 0
+    shape: tuple[int, ...] | None = None
+    default: bytes = b""  # as an encoded tf.train.Feature
 
 
-def chosen(columns: Columns) -> dict[str, Declared | None] | None:
-    """Each wanted name, with its declaration if it has one. None stands for all."""
+Chosen: TypeAlias = "dict[str, list[Declared]] | None"
+_EITHER = (Source.FEATURE, Source.FEATURE_LIST)
+
+
+def chosen(columns: Columns) -> Chosen:
+    """Each wanted name, with what it may be found as. None stands for all."""
     if columns is None:
         return None
     if isinstance(columns, str | bytes):
         raise InvalidArgumentError(f"expected a list of names, such as [{columns!r}]")
-    found: dict[str, Declared | None] = {}
+    found = {}
     for name, given in (
         columns.items() if isinstance(columns, Mapping) else ((n, None) for n in columns)
     ):
         if not isinstance(name, str):
             raise InvalidArgumentError(f"a feature's name is text, and {name!r} is not")
         try:
-            found[name] = None if given is None else _declared(_as_feature(given))
+            found[name] = _alternatives(given)
         except (TypeError, ValueError, OverflowError) as error:
             raise InvalidArgumentError(f"feature {name!r}: {error}") from error
     return found
 
 
-def _as_feature(given: Any) -> Feature:
-    if isinstance(given, Feature):
-        return given
-    match type(given).__name__:  # TensorFlow's, which is not imported for this
+def _alternatives(given: Any) -> list[Declared]:
+    """TensorFlow's classes are known by name. Some serve for features and feature lists alike."""
+    match type(given).__name__:
+        case "NoneType":
+            return [Declared(source) for source in _EITHER]
         case "FixedLenFeature":
-            return Feature(given.dtype, given.shape, given.default_value)
+            return [_declared(Feature(given.dtype, given.shape, given.default_value))]
         case "FixedLenSequenceFeature":
-            return Feature(given.dtype, given.shape, sequence=True)
-        case "VarLenFeature":
-            return Feature(given.dtype, None)
+            steps = _declared(Feature(given.dtype, given.shape, sequence=True))
+            return [steps, replace(steps, source=Source.CUT_FEATURE)]
+        case "RaggedFeature" if given.partitions or given.value_key:
+            raise ValueError("declare its values and partitions as features of their own")
+        case "VarLenFeature" | "RaggedFeature":
+            return [Declared(source, _kind_of(given.dtype)) for source in _EITHER]
         case "tuple" | "list":
-            return Feature(*given)
-    return Feature(given)
+            return [_declared(Feature(*given))]
+        case "dict":
+            return [_declared(Feature(**given))]
+    return [_declared(given if isinstance(given, Feature) else Feature(given))]
 
 
-def _declared(feature: Feature) -> Declared:
-    dtype = feature.dtype
+def _kind_of(dtype: Any) -> int:
     name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
     if (name := _SPELLINGS.get(name, name)) not in KINDS[1:]:
         raise ValueError(f"its dtype is int64, float32 or bytes, and not {name}")
-    shape = None
+    return KINDS.index(name)
+
+
+def _declared(feature: Feature) -> Declared:
+    kind, shape = _kind_of(feature.dtype), None
     if feature.shape is not None:
         axes = [feature.shape] if isinstance(feature.shape, int) else feature.shape
         shape = tuple(map(operator.index, axes))
-        if len(shape) > limits.RANK or not all(
-            0 <= n < 1 << 31 for n in (*shape, math.prod(shape))
-        ):
+        largest = math.prod(max(size, 1) for size in shape)
+        if len(shape) > limits.RANK or min(shape, default=0) < 0 or largest >= 1 << 31:
             raise ValueError(f"it can't have the shape {shape}; for lists of any length give None")
     default = b""
     if feature.default is not None:
         if shape is None or feature.sequence:
             raise ValueError("only a feature with a shape, and no sequence, can have a default")
-        default = _encoded(name, feature.default, math.prod(shape))
-    return Declared(KINDS.index(name), shape, default, bool(feature.sequence))
+        default = _encoded(KINDS[kind], feature.default, math.prod(shape))
+    return Declared(
+        Source.FEATURE_LIST if feature.sequence else Source.FEATURE, kind, shape, default
+    )
 
 
 def _encoded(dtype: str, default: Any, count: int) -> bytes:

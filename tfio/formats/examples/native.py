@@ -27,29 +27,30 @@ class Status(enum.IntEnum):
 
 class Column(ctypes.Structure):
     _fields_ = (
+        ("exported", c_int64 * 10),
         ("name", c_void_p),
         ("name_size", c_int64),
         ("kind", c_int32),
-        ("is_sequence", c_int32),
-        ("is_seen", c_int32),
+        ("source", c_int32),
+        ("found_in", c_int64),
+        ("misfit", c_int64),
     )
 
 
 class Decoder(ctypes.Structure):
     _fields_ = (
         ("status", c_int32),
-        ("changes", c_int32),
         ("culprit", c_void_p),
-        ("detail", c_int64),
         ("rows", c_int64),
         ("count", c_int64),
         ("columns", POINTER(c_void_p)),
+        ("changes", c_int64),
     )
 
 
 _DATA = c_void_p, c_int64  # bytes and their number
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
-    "tfio_scan_records": (c_int64, *_DATA, c_int64, c_int64, c_int64, c_void_p, c_void_p, c_int64),
+    "tfio_scan_records": (c_int64, *_DATA, c_int64, c_int64, c_int32, c_void_p, c_void_p, c_int64),
     "tfio_skip_records": (c_int64, *_DATA, c_int64, c_int64, POINTER(c_int64)),
     "tfio_find_header": (c_int64, *_DATA, c_int64),
     "tfio_decoder_new": (c_void_p, c_int64, c_uint64),
@@ -59,7 +60,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
         *(c_void_p, c_char_p, c_int64),
     ),
     "tfio_decoder_add": (c_int64, c_void_p, c_void_p, c_void_p, c_void_p, c_int64),
-    "tfio_decoder_take": (c_int32, c_void_p, c_void_p, c_int64, c_void_p),
+    "tfio_decoder_take": (c_int32, c_void_p, c_void_p, c_int64),
 }
 
 
@@ -84,12 +85,16 @@ def library() -> ctypes.CDLL:
 
 
 def pointer_to(data: Bytes) -> Any:
-    """An argument for the address of `data`, which keeps it alive."""
+    """An argument for the address of `data`, which keeps it alive. Nothing is copied."""
     if isinstance(data, bytes):
         return data
     view = memoryview(data)
-    if view.readonly or not view:
-        return (
-            view.obj if isinstance(view.obj, bytes) and len(view.obj) == len(view) else bytes(view)
-        )
-    return ctypes.byref(ctypes.c_char.from_buffer(view))
+    if not view:
+        return b""
+    if not view.readonly:
+        return ctypes.byref(ctypes.c_char.from_buffer(view))
+    if isinstance(view.obj, bytes) and len(view.obj) == len(view):
+        return view.obj
+    import numpy  # ctypes takes no other read-only memory.
+
+    return numpy.frombuffer(view, numpy.uint8).ctypes

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <string.h>
+
 #include "columns.h"
 
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, START_GROUP = 3, END_GROUP = 4, FIXED32 = 5 };
@@ -13,9 +15,21 @@ typedef struct {
     Span body;       // Of any other type.
 } Field;
 
-static inline size_t span_size(Span span) { return (size_t)(span.end - span.at); }
+HOT size_t span_size(Span span) { return (size_t)(span.end - span.at); }
 
-static inline bool read_varint(Span *span, uint64_t *value) {
+HOT uint64_t load64(const uint8_t *at) {
+    uint64_t value;
+    memcpy(&value, at, sizeof value);
+    return value;
+}
+
+HOT uint32_t load32(const uint8_t *at) {
+    uint32_t value;
+    memcpy(&value, at, sizeof value);
+    return value;
+}
+
+HOT bool read_varint(Span *span, uint64_t *value) {
     uint64_t result = 0;
     for (int shift = 0; shift < 70 && span->at < span->end; shift += 7) {
         uint8_t byte = *span->at++;
@@ -31,8 +45,7 @@ static inline bool read_varint(Span *span, uint64_t *value) {
 static inline bool read_plain_field(Span *span, Field *field) {
     uint64_t tag, size = 0;
     if (!read_varint(span, &tag) || tag < 8 || tag >> 32) return false;
-    field->number = (uint32_t)tag >> 3;
-    field->type = tag & 7;
+    *field = (Field){.number = (uint32_t)tag >> 3, .type = tag & 7};
     switch (field->type) {
         case DELIMITED:
             if (!read_varint(span, &size)) return false;
@@ -60,13 +73,24 @@ static bool skip_group(Span *span, uint32_t number, int depth) {
 }
 
 static inline bool read_field(Span *span, Field *field) {
-    // Nearly every field of an example is a short message with a small number.
-    if (span_size(*span) >= 2 && (span->at[0] & 0x87) == DELIMITED && span->at[0] >= 8 &&
-        span->at[1] < 0x80 && span->at[1] <= span_size(*span) - 2) {
-        *field = (Field){span->at[0] >> 3, DELIMITED, 0, {span->at + 2, span->at + 2 + span->at[1]}};
-        span->at = field->body.end;
-        return true;
-    }
     if (!read_plain_field(span, field) || field->type == END_GROUP) return false;
     return field->type != START_GROUP || skip_group(span, field->number, 0);
+}
+
+// A shortcut for a delimited field with this small number and under 16 KiB, which nearly all are.
+// If anything else comes next, it reads nothing.
+HOT bool read_expected(Span *span, uint32_t number, Span *body) {
+    const uint8_t *at = span->at;
+    if (__builtin_expect(span_size(*span) < 2 || at[0] != (number << 3 | DELIMITED), 0)) {
+        return false;
+    }
+    size_t size = at[1];
+    at += 2;
+    if (__builtin_expect(size >= 0x80, 0)) {
+        if (at == span->end || *at >= 0x80) return false;
+        size = (size & 0x7F) | (size_t)*at++ << 7;
+    }
+    if (__builtin_expect(size > (size_t)(span->end - at), 0)) return false;
+    *body = (Span){at, span->at = at + size};
+    return true;
 }
