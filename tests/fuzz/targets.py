@@ -11,6 +11,7 @@ import safetensors.numpy
 
 import tfio
 from tests.formats.crafted import message, table_of
+from tests.fuzz.examples import fuzz_examples, seeds_examples  # noqa: F401
 from tests.fuzz.manifest import fuzz_manifest, seeds_manifest  # noqa: F401
 from tests.fuzz.records import fuzz_records, seeds_records  # noqa: F401
 from tests.fuzz.signatures import (  # noqa: F401
