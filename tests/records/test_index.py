@@ -49,6 +49,12 @@ def test_the_command(local_root):
     assert "absent" in fails("index", f"{local_root}/absent")
 
 
+def test_a_file_at_the_top_of_memory(memory_root):
+    with tfio.RecordWriter(memory_root) as writer:
+        writer.write(b"x")
+    assert [tfio.index_records(memory_root)[0].written for _ in "12"] == [True, False]
+
+
 def test_progress(local_root):
     save(f"{local_root}/a", PAYLOADS), save(f"{local_root}/b", PAYLOADS)
     calls, size = [], 2 * len(framed(PAYLOADS))

@@ -186,7 +186,7 @@ def test_damage_anywhere_is_reported(place, seed):
     after = next(start for start in starts if start >= cut)
     before = starts[starts.index(after) - 1]
     places = {0, before, before + 9, after - 1, after, after + 9, cut, len(data) - 1}
-    for at in (places | {rng.randrange(len(data))}) - {len(data)}:
+    for at in {min(at, len(data) - 1) for at in (*places, rng.randrange(len(data)))}:
         write(uri, data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :])
         assert reported(uri, workers, payloads), at
     zeroed = data[: cut - 99] + bytes(min(99_000, len(data) - cut)) + data[cut + 98_901 :]
@@ -234,7 +234,10 @@ def test_all_workers_together_fetch_little_more_than_the_data(far_root, name):  
 
 @pytest.mark.parametrize("name", quick_only(WORKLOADS, "a small file", "few large records"))
 def test_also_as_a_proxy_counts(proxy, name):
-    check_cost(proxy.root, name, lambda: sum(request.bytes_down for request in proxy.log))
+    def fetched():
+        return sum(r.bytes_down for r in proxy.log if "list-type" not in r.query)
+
+    check_cost(proxy.root, name, fetched)
 
 
 def test_shares_are_even_in_bytes(local_root):

@@ -191,14 +191,18 @@ def _ends_of_enclosing(file: Reader, at: int, window: memoryview) -> Iterator[in
             if at < (end := _end_of(fresh[found : found + 8], low + found)) <= file.size:
                 reaching.append((found, end))
         for found, end in reversed(reaching):
-            rest = fetch(file, at + len(window), end)
-            if _fits_checksum([memoryview(before)[found:], window[: end - at], rest]):
+            if _is_intact(file, [memoryview(before)[found:], window[: end - at]], end):
                 yield end
             elif (false_headers := false_headers + 1) > _MOST_FALSE_HEADERS:
                 return
 
 
-def _fits_checksum(pieces: list[memoryview]) -> bool:
+def _is_intact(file: Reader, pieces: list[memoryview], end: int) -> bool:
+    """Whether the record that begins with these pieces matches its checksum."""
+    if lacking := _end_of(b"".join(piece[:8] for piece in pieces), 0) - sum(map(len, pieces)):
+        if not begins_record(file, end):  # A false header may claim gigabytes.
+            return False
+        pieces.append(fetch(file, end - lacking, end))
     record = memoryview(b"".join(pieces))
     footer = int.from_bytes(record[-FOOTER_BYTES:], "little")
     return masked_crc32c(record[HEADER_BYTES:-FOOTER_BYTES]) == footer

@@ -16,7 +16,7 @@ from tfio.core.defaults import ignoring
 from tfio.core.errors import AbortedError, Code, DataLossError
 from tfio.formats import record_index
 from tfio.formats.record_index import BLOCK_RECORDS, Header
-from tfio.io.places import canonical
+from tfio.io.places import as_file, canonical
 from tfio.io.read.reader import Reader
 from tfio.records.pinned import PinnedFile, fetch
 from tfio.tensors.probes import errors_name, named_in, split_query
@@ -29,7 +29,7 @@ UNUSABLE = DataLossError, AbortedError  # It is damaged or stale, or was replace
 
 def place_for(uri: str, index_dir: str | None) -> str:
     """The URI of a file's index."""
-    address, query = split_query(uri)
+    address, query = split_query(as_file(uri))
     name = uris.basename(address)
     if index_dir is None:
         return uris.join(uris.parent(address), _FOLDER, name + _SUFFIX) + query

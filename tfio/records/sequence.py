@@ -112,7 +112,7 @@ class Records(Sequence[bytes], Numbered):
     def __getitems__(self, keys: Iterable[SupportsIndex]) -> list[bytes]:
         """Return the records at these indexes, which are fetched in parallel."""
         numbers = [self._number(operator.index(key)) for key in keys]
-        return [run.payloads()[0] for run in self._files.pick(numbers)]
+        return [record for run in self._files.pick(numbers) for record in run.payloads()]
 
     def _number(self, key: int) -> int:
         if not -len(self) <= key < len(self):
