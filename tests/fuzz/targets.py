@@ -13,6 +13,7 @@ import tfio
 from tests.formats.crafted import message, table_of
 from tests.fuzz.examples import fuzz_examples, seeds_examples  # noqa: F401
 from tests.fuzz.manifest import fuzz_manifest, seeds_manifest  # noqa: F401
+from tests.fuzz.record_index import fuzz_record_index, seeds_record_index  # noqa: F401
 from tests.fuzz.records import fuzz_records, seeds_records  # noqa: F401
 from tests.fuzz.signatures import (  # noqa: F401
     fuzz_signature,
