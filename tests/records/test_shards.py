@@ -195,6 +195,16 @@ def test_damage_anywhere_is_reported(place, seed):
         assert reported(uri, workers, payloads)
 
 
+def test_a_false_header_does_not_lead_a_worker_past_damage(far_root):  # noqa: F811
+    filler = [bytes(84)] * 3000
+    false_header = encode(bytes(1000))[:12]  # It ends where the tenth record after it does.
+    data = bytearray(framed([*filler, false_header, *filler, bytes(112)]))
+    data[300_028 + 550] ^= 1
+    write(f"{far_root}/a", data)
+    with pytest.raises(tfio.DataLossError, match="offset 300528"):
+        list(tfio.read_records(f"{far_root}/a", shard=(1, 2)))
+
+
 def lognormal(rng, count, median):
     return [rng.randbytes(int(median * rng.lognormvariate(0, 0.6))) for _ in range(count)]
 
