@@ -219,6 +219,52 @@ def half_replaced(kind):
     raise AssertionError("the old markers never go")
 
 
+def _rename_while_committing(kind, step):
+    """A writer that has staged its files commits before that request of a rename, and is killed.
+
+    Returns the folder above both sides, and whether it did commit, or None if it came too late.
+    """
+    old, cut_short = files_of(kind, 1), half_replaced(kind)
+    journals = {name: data for name, data in cut_short.items() if name.endswith("journal")}
+    locks = {name: data.replace(b'"committed": true, ', b"") for name, data in journals.items()}
+    plugin, requests, outcome = Plugin(), itertools.count(), [None]
+    store, source = plugin._store, f"{plugin.root}/m"
+    store.filesystem.rename_dir = plugin._rename
+    put(old | cut_short | locks, source)
+
+    def before(operation, path):
+        if operation in ("list_dir", "delete_file") and next(requests) == step:
+            store.before = lambda operation, path: None
+            found = tree(source) if tfio.exists(source) else {}
+            outcome[0] = old.items() <= found.items() and found.keys().isdisjoint(journals)
+            if outcome[0]:
+                put(journals, source)
+                for name in old.keys() - cut_short.keys():
+                    tfio.remove(f"{source}/{name}")
+
+    store.before = before
+    with contextlib.suppress(tfio.AbortedError, tfio.NotFoundError):
+        tfio.rename(source, f"{plugin.root}/moved")
+    store.before = lambda operation, path: None
+    return plugin.root, outcome[0]
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "assets"])
+def test_a_rename_leaves_the_files_of_a_writer_that_commits_meanwhile(kind):
+    outcomes = set()
+    for step in itertools.count():
+        top, has_committed = _rename_while_committing(kind, step)
+        outcomes.add(has_committed)
+        if has_committed:
+            tfio.copytree(f"{top}/m", copied := scratch())
+            assert tree(copied) == files_of(kind, 2)
+        else:  # What it had staged is gone with the folder.
+            assert tree(top) == {f"moved/{name}": data for name, data in files_of(kind, 1).items()}
+        if has_committed is None:
+            break
+    assert outcomes == {True, False, None}
+
+
 @pytest.mark.parametrize("kind", _LAST_WITHDRAWN)
 def test_every_reader_gets_the_new_model_and_changes_nothing(kind, tmp_path):
     left = half_replaced(kind)

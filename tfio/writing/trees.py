@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Collection
 
 from tfio.core import defaults
 from tfio.core import uri as uris
@@ -32,7 +33,7 @@ from tfio.writing import lock, markers, state_file, switch
 from tfio.writing.commit import carry_out, copy_files, settled_listing
 from tfio.writing.plan import model_files, plan_replacement
 from tfio.writing.removal import remove_in_order, remove_versions
-from tfio.writing.selection import Selection
+from tfio.writing.selection import Selection, without_temporary_files
 
 
 def _selection(tree: Tree) -> Selection:
@@ -57,11 +58,15 @@ def scan_to_copy(source: str, target: str) -> Tree:
 def _scan_settled(root: str, **options: bool) -> Tree:
     """The tree, once its journals are finished. One that can't be read is a file like another."""
     tree = scan(root, **options)
-    folders = [posixpath.dirname(n) for n in tree.files if posixpath.basename(n) == journal.NAME]
-    for folder in folders:
+    for folder in (folders := _with_journals(tree)):
         with ignoring(Code.DATA_LOSS):
-            lock.clear(uris.join(root, folder))
+            lock.clear(folder)
     return scan(root, **options) if folders else tree
+
+
+def _with_journals(tree: Tree) -> list[str]:
+    found = (name for name in tree.files if posixpath.basename(name) == journal.NAME)
+    return [uris.join(tree.root, posixpath.dirname(name)) for name in found]
 
 
 def copytree(source: PathArg, target: PathArg, *, progress: ProgressCallback | None = None) -> None:
@@ -151,10 +156,13 @@ def _move_by_copying(source: str, target: str) -> None:
     for name in tree.directories:
         if is_link(uris.join(source, name)):  # Deleting through it would reach outside.
             raise UnimplementedError(f"this scheme can't move the link {name!r}", source)
-    selection = _selection(tree)
+    for folder in filter(journal.pending, _with_journals(tree)):
+        raise AbortedError("another writer is replacing a model here; rename it again", folder)
+    selection = without_temporary_files(_selection(tree))
     plan = plan_replacement(selection, target, settled_listing(selection, target), to_move=True)
     carry_out(plan, lambda: _selection(scan(source)))
     moved = plan.stats.keys() - remove_versions(source, plan.stats)
+    _remove_staged(source, [n for n in tree.files if n not in selection.contents])
     for directory in reversed(tree.directories):
         with ignoring(*defaults.ABSENT):  # It has gone with its last file, or has new ones.
             run_once(resolve(uris.join(source, directory)), lambda fs, at: fs.delete_dir(at))
@@ -165,3 +173,13 @@ def _move_by_copying(source: str, target: str) -> None:
             if marker in left and loose.intersection(members):
                 problem = f"was written during the rename, and its files are now in {target}"
                 raise AbortedError(problem, uris.join(source, marker))
+
+
+def _remove_staged(root: str, names: Collection[str]) -> None:
+    """Remove other writers' temporary files, unless the folder has anything else by now.
+
+    Their writer may have committed, and then an old file would stand in for each one that is gone.
+    """
+    with ignoring(Code.NOT_FOUND):
+        if names and all(map(journal.is_temporary, _scan_settled(root).files)):
+            switch.remove_all(root, (n for n in names if posixpath.basename(n) != journal.NAME))
