@@ -178,6 +178,8 @@ def test_racing_publishers_get_different_numbers(base, tmp_path):
 def test_a_folder_that_appears_after_the_listing_is_passed_over(proxy, s3_server, model):
     at_the_claim(proxy, lambda: direct_writer(s3_server)(f"{proxy.root}/1/", b""))
     assert tfio.publish(model, proxy.root) == f"{proxy.root}/2"
+    tfio.copytree(model, f"{proxy.root}/1")  # The other program's version needs no manifest.
+    assert [version.state for version in tfio.list_versions(proxy.root)] == ["ready"] * 2
 
 
 @pytest.mark.parametrize("make", [models.make_model, models.make_safetensors])

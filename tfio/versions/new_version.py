@@ -177,8 +177,11 @@ def _claim_number(base: str) -> str:
         name = str(number).zfill(width)
         claim = numbers.claim_of(base, number)
         step = _numbers_to_pass(claim) if _create(claim) else 1
-        if not step and not files.exists(uris.join(base, name)):
-            return name
+        if not step:
+            if not files.exists(uris.join(base, name)):
+                return name
+            with ignoring(Code.PERMISSION_DENIED):  # Another program's version has no manifest.
+                Writer(claim).close()
         number += step or 1
     raise FailedPreconditionError(f"no version number above {highest} fits in 64 bits", base)
 
