@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -129,6 +130,7 @@ class Probes:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._probes = bucket_for(store.scope).shared(_probes_at, store.address)
+        self._handled = id(sys.exception())  # A program may write while it handles Ctrl-C.
 
     def start(self, key: str, must_be_absent: bool, kind: str = "writes") -> None:
         """Start a probe in the background, if the server is in doubt and none has been started."""
@@ -164,7 +166,11 @@ class Probes:
 
     def finish(self) -> None:
         """Give probes a moment to delete their objects, in case the process is about to end."""
-        for probe in list(self._probes.values()):
+        probes = list(self._probes.values())
+        if isinstance(error := sys.exception(), KeyboardInterrupt) and id(error) != self._handled:
+            for probe in probes:
+                probe.outcome.cancel()
+        for probe in probes:
             probe.cleanup.wait(CLEANUP_SECONDS)
 
     def _is_needed(self) -> bool:
@@ -183,9 +189,15 @@ class Probes:
         return probe
 
     def _await(self, key: str, must_be_absent: bool, in_parts: bool) -> None:
+        def find_out() -> None:
+            outcome = self._started(key, must_be_absent, in_parts).outcome
+            outcome.result()
+            if outcome.failed():
+                raise tfio.CancelledError("Ctrl-C stopped the check of the store's conditions")
+
         try:
-            self._started(key, must_be_absent, in_parts).outcome.result()
+            find_out()
         except (ConnectionError, TimeoutError):
             raise
         except tfio.Error:  # It may have been another writer's, which was cancelled.
-            self._started(key, must_be_absent, in_parts).outcome.result()
+            find_out()

@@ -88,7 +88,7 @@ class ObjectWriter(WritableFile):
     ) -> None:
         """With `existing`, append to it. `if_taken` is the error for a name that the credentials
         could not look at, should it prove taken."""
-        self._store = store
+        self._store, self._probes = store, Probes(store)
         self._if_taken = if_taken
         self._overwrites = write.replaces is Expect.ANYTHING
         self._write = write
@@ -181,7 +181,7 @@ class ObjectWriter(WritableFile):
 
     def _begin_upload(self, *, more_follows: bool) -> None:
         if is_strict(self._write):  # It runs while the parts travel.
-            Probes(self._store).start(self._write.key, self._must_be_absent(), UPLOADS)
+            self._probes.start(self._write.key, self._must_be_absent(), UPLOADS)
         self._upload = self._store.start_upload(self._write)
         base = self._base
         if base is None or not self._store.equal_parts:
@@ -256,7 +256,7 @@ class ObjectWriter(WritableFile):
     def _put(self, data: memoryview) -> str:
         store, write = self._store, self._write
         if is_strict(write) and data and self._has_parts:  # Garage takes no empty part.
-            outcome = Probes(store).wait(write.key, self._must_be_absent(), "writes")
+            outcome = self._probes.wait(write.key, self._must_be_absent(), "writes")
             if outcome is Outcome.IGNORED:
                 # Garage ends an upload when another write takes its key, so that even a program
                 # that takes no lock stops this one.
@@ -299,6 +299,6 @@ class ObjectWriter(WritableFile):
             self._in_flight.pop().wait(max(0.0, give_up_at - clock().monotonic()))
         upload, self._upload, self._buffer = self._upload, None, memoryview(b"")
         if not self._overwrites:
-            Probes(self._store).finish()
+            self._probes.finish()
         if upload:
             upload.abort()

@@ -179,13 +179,17 @@ def submit(work: Callable[[], R]) -> Task[R]:
 @contextlib.contextmanager
 def alongside(work: Callable[[], R]) -> Iterator[Task[R]]:
     """`submit` work that only the block needs. It is stopped if the block raises."""
-    task = Task(work)
+    token = Job().enter()  # One job holds both, so Ctrl-C stops it before the block has unwound.
     try:
-        current_context().shared(_Pool).put(task)
-        yield task
-    except BaseException:
-        task.cancel()
-        raise
+        task = Task(work)
+        try:
+            current_context().shared(_Pool).put(task)
+            yield task
+        except BaseException:
+            task.cancel()
+            raise
+    finally:
+        current_job.reset(token)
 
 
 def run_all(work: Callable[[T], R], items: Iterable[T], limit: int | None = None) -> list[R]:

@@ -48,12 +48,14 @@ class Overlap:
 
     def _stop(self, error: BaseException) -> None:
         self._stopping = True
-        if isinstance(error, Exception):
-            self.join()
-            self._failures.clear()  # Their frames hold buffers.
-        else:
+        try:
+            if isinstance(error, Exception):
+                self.join()
+                self._failures.clear()  # Their frames hold buffers.
+        finally:  # Ctrl-C may also come during that wait.
             for task in list(self._running):
-                task.cancel()
+                if not task.done():
+                    task.cancel()
 
     def join(self) -> None:
         """Wait for the writes that were started, whatever their outcome."""
