@@ -10,16 +10,17 @@ import sys
 import tempfile
 
 from tests.simulation.planted import PLANTED
+from tests.simulation.scenarios.past_races import RACES
 from tests.simulation.simulator import SHARES, Simulator, scenario_of
 
 _BATCH = 200
 _simulator = functools.cache(Simulator)
 
 
-def _run(seeds):
+def _run(race, seeds):
     """How many schedules ended in each way, and the shortest report of each kind of problem."""
     endings, reports = collections.Counter(), {}
-    for outcome in map(_simulator().run, seeds):
+    for outcome in (_simulator().run(seed, race) for seed in seeds):
         ending = "held"
         if outcome.problem:
             problem = re.sub(r"\w*\d\w*", "N", outcome.problem.strip().splitlines()[-1])[:110]
@@ -30,12 +31,13 @@ def _run(seeds):
     return endings, reports
 
 
-def _run_all(batches, jobs):
+def _run_all(batches, jobs, race):
+    run = functools.partial(_run, race)
     if jobs == 1:
-        yield from map(_run, batches)
+        yield from map(run, batches)
         return
     with multiprocessing.get_context("fork").Pool(jobs) as workers:
-        yield from workers.imap(_run, batches)
+        yield from workers.imap(run, batches)
 
 
 def _keep_shortest(reports, ending, report):
@@ -48,6 +50,7 @@ def _parse_arguments():
     add("count", type=int, nargs="?", default=100_000, help="how many seeds")
     add("--first", type=int, default=0, help="the first seed")
     add("--only", nargs="+", choices=[s.__name__ for s in SHARES], help="skip other scenarios")
+    add("--race", choices=RACES, help="run this aimed race under every seed")
     add("--jobs", type=int, default=os.cpu_count(), help="how many processes to use")
     add("--keep-going", action="store_true", help="go on after a violation")
     add("--trace", action="store_true", help="print every schedule")
@@ -67,13 +70,13 @@ def main():
     simulator = _simulator()  # The workers inherit it.
     if options.trace:
         for seed in seeds:
-            print(simulator.run(seed).report(), end="\n\n")
+            print(simulator.run(seed, options.race).report(), end="\n\n")
         return False
     sought = PLANTED[options.plant].symptom if options.plant else ""
     size = 1 if options.plant else _BATCH
     batches = [seeds[at : at + size] for at in range(0, len(seeds), size)]
     endings, reports = collections.Counter(), {}
-    for ended, reported in _run_all(batches, options.jobs):
+    for ended, reported in _run_all(batches, options.jobs, options.race):
         endings += ended
         for ending, report in reported.items():
             if ending.startswith("FAILED"):

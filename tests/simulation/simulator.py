@@ -9,6 +9,7 @@ from tests.simulation import shortcuts
 from tests.simulation.observer import Files, Observer
 from tests.simulation.samples import make_samples
 from tests.simulation.scenarios import files, models, pruning, versions, windows
+from tests.simulation.scenarios.past_races import RACES
 from tests.simulation.stores import STORES
 from tests.simulation.world import Violation
 from tfio.plugin import current_context
@@ -82,8 +83,9 @@ class Simulator:
         rounds, place = divmod(seed, len(_BY_SEED))
         return rounds * SHARES[_BY_SEED[place]] + _BY_SEED[:place].count(_BY_SEED[place])
 
-    def run(self, seed):
-        scenario = scenario_of(seed)(self, seed)
+    def run(self, seed, race=None):
+        """With `race`, one of past_races.py takes the place of the seed's own scenario."""
+        scenario = (RACES[race] if race else scenario_of(seed))(self, seed)
         try:
             scenario.run()
         except Violation as violation:

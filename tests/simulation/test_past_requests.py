@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.simulation.scenarios.past_races import RACES
 from tests.simulation.test_simulation import simulate
 
 SEEDS = {
@@ -24,4 +25,10 @@ SEEDS = {
 @pytest.mark.parametrize("case", SEEDS)
 def test_every_invariant_holds(case):
     run = simulate(1, "--first", SEEDS[case])
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+@pytest.mark.parametrize("race", RACES)
+def test_an_aimed_race_breaks_no_invariant(race):
+    run = simulate(30 if race == "IndexWithdrawnBetweenLooks" else 8, "--race", race)
     assert run.returncode == 0, run.stdout + run.stderr

@@ -57,7 +57,7 @@ def provably_same(first: tuple[str, Stat], second: tuple[str, Stat]) -> bool:
                 return False
     # Other tools keep a store's metadata, and so its record of a copy, when they rewrite a file.
     for (uri, _), (_, original) in (pair, pair[::-1]):
-        if (agreed or uri in local) and _is_copy(uri, original):
+        if (agreed or uri in local) and is_copy(uri, original):
             return True
     if local and any(_has_digest(local[0], stat) for _, stat in pair):
         return True
@@ -75,7 +75,7 @@ def same_without_requests(first: tuple[str, Stat], second: tuple[str, Stat]) -> 
         return True
     if not _is_local(uri) or _is_local(other_uri) or near.size > _QUICKLY_HASHED_BYTES:
         return False
-    return _is_copy(uri, far) or _has_digest(uri, far)
+    return is_copy(uri, far) or _has_digest(uri, far)
 
 
 def _is_local(uri: str) -> bool:
@@ -101,7 +101,8 @@ def _has_digest(uri: str, other: Stat) -> bool:
         )
 
 
-def _is_copy(uri: str, original: Stat) -> bool:
+def is_copy(uri: str, original: Stat) -> bool:
+    """Whether the store has a record that this file was copied from that version."""
     location, version = resolve(uri), original.version
     if version is None or not implements(location.filesystem, "is_copy_of"):
         return False

@@ -14,7 +14,7 @@ from tfio.core.defaults import ignoring
 from tfio.core.errors import AlreadyExistsError, Code, FailedPreconditionError
 from tfio.core.fork import cached_property
 from tfio.core.interface import Stat
-from tfio.io.equality import provably_same
+from tfio.io.equality import is_copy, provably_same
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.pool import run_all
 from tfio.tensors.layouts.base import Model, Stage, grouped
@@ -186,9 +186,8 @@ class _Planner:
                 changing.append(model)
                 changed.update(model.markers)
                 obsolete.update(spare)
-                if model.names_shards and not model.supersedes and self._is_live(model):
-                    # A checkpoint's saver takes no lock, and may be about to delete these.
-                    changed |= set(model.shards) - self._in_place
+                if model.names_shards and not model.supersedes:
+                    changed |= self._unsafe_to_skip(model, changed, stats)
         live = list(filter(self._is_live, changing))
         obsolete.update(*run_all(self._displaced_shards, live))
         withdrawn = {name for names in rivals.values() for name in names}
@@ -238,6 +237,19 @@ class _Planner:
         compared = sorted(self._present & sources.keys())
         same = zip(compared, run_all(is_there, compared), strict=True)
         return self._names - self._in_place - {name for name, matches in same if matches}
+
+    def _unsafe_to_skip(
+        self, model: Model, changed: set[str], stats: Mapping[str, Stat]
+    ) -> set[str]:
+        """The unchanged shards that a checkpoint's saver, who takes no lock, may be deleting.
+
+        It deletes the old checkpoint's, and its own if it fails, but not an interrupted copy's.
+        """
+        same = sorted(set(model.shards) - changed - self._in_place)
+        if self._is_live(model):
+            return set(same)
+        copied = run_all(lambda name: is_copy(uris.join(self._target, name), stats[name]), same)
+        return set(same).difference(itertools.compress(same, copied))
 
     def _is_live(self, model: Model) -> bool:
         """Whether a model of this name loads at the target. A state file is never withdrawn."""

@@ -36,7 +36,7 @@ from tfio.io.runtime.pool import run_all
 from tfio.io.write.overlap import Overlap
 from tfio.io.write.writer import Mode, Writer
 from tfio.tensors.probes import Probes
-from tfio.writing import claims, switch
+from tfio.writing import claims, lock, switch
 from tfio.writing.shards import ParallelShards, Part
 
 _log = logging.getLogger(__name__)
@@ -67,7 +67,8 @@ class Replacement:
         self._name = basename(self._index_uri).removesuffix(bundle.INDEX_SUFFIX)
         self._old_version: Stat | None = None
         self._old_index: bytes | None = None
-        self._old_count, self._old_shards = 0, {0}
+        self._old_count = 0
+        self._old_shards: set[int] = set()
         self._found: dict[str, tuple[int, Stat]] = {}  # each shard, with the count in its name
         self._staged_counts: set[int] = set()  # of shards that a copy is about to move here
         self._listed = False
@@ -97,8 +98,9 @@ class Replacement:
         # to say, the index is created exclusively, which replaces nothing.
         self._old_version = files.stat_if_visible(self._index_uri)
         self._old_index = self._index() if self._old_version else None
-        if old := _decode(self._old_index):
-            self._old_count, self._old_shards = old.num_shards, bundle.used_shards(old.entries)
+        old = _decode(self._old_index)
+        self._old_count = old.num_shards if old else 0
+        self._old_shards = bundle.used_shards(old.entries) if old else set()
 
     def _list(self) -> None:
         """Find the shards at the prefix. A temporary one has the count 0."""
@@ -203,13 +205,17 @@ class Replacement:
     def name_shards(self, temporaries: list[str]) -> None:
         """Rename the shards that were written before their number was known."""
         names = self.shard_names(len(temporaries))
-        # Each name is created first, as a rename would replace another writer's shard.
+        # Each name is created first, as some stores can't rename exclusively.
         self._create(names[0], iter(()))
 
         def move(shard: int) -> None:
             if shard:
                 self._create(names[shard], iter(()))
-            files.rename_file(resolve(temporaries[shard]), resolve(names[shard]))
+            source, target = resolve(temporaries[shard]), resolve(names[shard])
+            empty = files.stat_version(target.uri)
+            if not empty or empty.size:  # A copy has taken the name.
+                raise AbortedError(_RACE, target.uri)
+            files.rename_file(source, target, replaces=empty)
             self._created.remove(temporaries[shard])
 
         run_all(move, range(len(names)), None if self._mount.has(Capability.REMOTE) else 1)
@@ -230,9 +236,19 @@ class Replacement:
             self._may_be_live = False
             raise AbortedError(_RACE, self._prefix)
         clean_up(self._prefix, self.release)
+        if self._abandoned and not self._has_no_rival(index):
+            self._abandoned = set()
         run_all(self._remove_if_obsolete, self._found)
         if not self._is_complete(may_read=True) and self._index() == index:
             raise AbortedError("its shards were removed or moved during the save", self._prefix)
+
+    def _has_no_rival(self, index: bytes) -> bool:
+        """A copy may be going on from abandoned shards. It locks and then looks at the index, and
+        this save has written the index and now looks at the lock, so one sees the other."""
+        with contextlib.suppress(Error):  # The checkpoint is saved, and the shards can wait.
+            lock.clear(self._folder, if_naming=[basename(self._index_uri)])
+            return self._index() == index
+        return False
 
     def _is_complete(self, *, may_read: bool) -> bool:
         """For a writer that may read, a refusal is how some stores say that a shard is gone."""

@@ -45,7 +45,7 @@ class Model(Scenario):
                 if key.startswith(self.kind):
                     self.store.add(key, content)
         self.states = [(0, self.loads(self.path))]  # (step, the version that loads)
-        self._effective = set()
+        self._effective, self._in_place = set(), None
 
     def put_first_model(self):
         if self.random.random() < 0.8:
@@ -113,6 +113,9 @@ class Model(Scenario):
             self.require_whole_for_others("m")
         if version != before:
             self.states.append((self.world.step, version))
+            if before and change.key == "m/ckpt.index" and change.after and not change.before:
+                # A save has come between a copy's commit and its switch, and the copy will win.
+                self._effective.discard(self._in_place)
             if version:
                 self._find_its_writer(call, version)
 
@@ -137,6 +140,7 @@ class Model(Scenario):
             is_free = call and call not in self._effective and call.outcome != "ok"
             if is_free and call.details.get("version") == version:
                 self._effective.add(call)
+                self._in_place = call
                 return
         require(False, f"version {version} came back")
 

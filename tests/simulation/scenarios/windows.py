@@ -11,10 +11,10 @@ from tests.simulation.stores.azure import Azure
 from tests.simulation.stores.s3 import S3, S3WithoutCopies
 from tests.simulation.world import Call
 
-_LOCK = r"PUT m/\S*\.tfio-journal if-none-match"
-_COMMIT = r"PUT m/\S*\.tfio-journal if-match"
-_MARKER = r"PUT m/\S*(index|json|saved_model\.pb) "
-_CHECKPOINT, _SAFETENSORS = ["checkpoint"], ["safetensors"]
+LOCK = r"PUT m/\S*\.tfio-journal if-none-match"
+COMMIT = r"PUT m/\S*\.tfio-journal if-match"
+MARKER = r"PUT m/\S*(index|json|saved_model\.pb) "
+CHECKPOINT, SAFETENSORS = ["checkpoint"], ["safetensors"]
 
 
 class Window(NamedTuple):
@@ -35,18 +35,18 @@ class Window(NamedTuple):
 
 WINDOWS = [
     # Between a plan and its lock.
-    Window([*MARKERS], [1], ("copy", 2), _LOCK, ("copy", 3)),
+    Window([*MARKERS], [1], ("copy", 2), LOCK, ("copy", 3)),
     # Writers that take no lock, between a check and its switch.
-    Window(_CHECKPOINT, [0, 1], ("copy", 2), _COMMIT, ("save", 3)),
-    Window(_SAFETENSORS, [0], ("copy", 2), f"{_COMMIT}|{_MARKER}", ("copy", 3)),
+    Window(CHECKPOINT, [0, 1], ("copy", 2), COMMIT, ("save", 3)),
+    Window(SAFETENSORS, [0], ("copy", 2), f"{COMMIT}|{MARKER}", ("copy", 3)),
     # A listing that is older than the index.
-    Window(_CHECKPOINT, [1], ("copy", 2), "HEAD m/", ("copy", 3)),
-    Window(_CHECKPOINT, [1], ("save", 2), r"(HEAD|GET) m/ckpt\.index", ("save", 3)),
+    Window(CHECKPOINT, [1], ("copy", 2), "HEAD m/", ("copy", 3)),
+    Window(CHECKPOINT, [1], ("save", 2), r"(HEAD|GET) m/ckpt\.index", ("save", 3)),
     # Markers that arrive in the middle of a switch. The save has taken the copy's shard names.
-    Window([*MARKERS], [0], ("add", 2), f"{_LOCK}|{_MARKER}", ("copy", 1), _MARKER),
-    Window(_CHECKPOINT, [3], ("save", 1), _MARKER, ("copy", 2), _MARKER),
+    Window([*MARKERS], [0], ("add", 2), f"{LOCK}|{MARKER}", ("copy", 1), MARKER),
+    Window(CHECKPOINT, [3], ("save", 1), MARKER, ("copy", 2), MARKER),
     # A commit whose writer never learns of it.
-    Window(_CHECKPOINT, [1], ("copy", 3), _COMMIT, ("copy", 2), fate=Fate.DONE_THEN_INTERRUPTED),
+    Window(CHECKPOINT, [1], ("copy", 3), COMMIT, ("copy", 2), fate=Fate.DONE_THEN_INTERRUPTED),
     # A move that lands after a whole replacement.
     Window(
         ["SavedModel"],
@@ -57,7 +57,7 @@ WINDOWS = [
         stores=[S3WithoutCopies],
     ),
     # A replacement between two files of a fetch.
-    Window(_SAFETENSORS, [1], ("fetch", 0), r"(HEAD|GET) m/model-00002", ("copy", 2)),
+    Window(SAFETENSORS, [1], ("fetch", 0), r"(HEAD|GET) m/model-00002", ("copy", 2)),
 ]
 
 
@@ -65,9 +65,12 @@ class Windows(Readers):
     excuses = frozenset()
 
     def __init__(self, simulator, seed):
-        self._window = WINDOWS[simulator.turn_of(seed) % len(WINDOWS)]
+        self._window = self.choose_window(simulator.turn_of(seed))
         self.kinds = self._window.kinds
         super().__init__(simulator, seed)
+
+    def choose_window(self, turn):
+        return WINDOWS[turn % len(WINDOWS)]
 
     def choose_store(self):
         return self.random.choice(self._window.stores)
