@@ -41,6 +41,11 @@ def _python(environment: dict[str, str], module: str, *arguments: str) -> str:
 @contextlib.contextmanager
 def _stage(comparison: Comparison, data: Path) -> Iterator[dict[Link, dict[str, str]]]:
     """A server that holds the workloads, and the environment that reaches it over each link."""
+    if comparison.server is None:
+        _python({}, "benchmarks.workloads", str(data), "", *comparison.workloads)
+        os.sync()
+        yield {comparison.link: {}}
+        return
     if comparison.server == "gcs":
         starting, variable = servers.gcs_emulator(), "STORAGE_EMULATOR_HOST"
     else:
@@ -56,10 +61,12 @@ def _stage(comparison: Comparison, data: Path) -> Iterator[dict[Link, dict[str, 
         }
 
 
-def _measure(job: str | float, data: Path, environment: dict[str, str]) -> dict[str, float]:
+def _measure(
+    job: str | float, data: Path, environment: dict[str, str], warm_megabytes: int
+) -> dict[str, float]:
     if isinstance(job, float):
         return {"seconds": job}
-    words = [word.format(data=data) for word in job.split()]
+    words = [str(warm_megabytes), *(word.format(data=data) for word in job.split())]
     return json.loads(_python(environment, "benchmarks.measure", *words).splitlines()[-1])
 
 
@@ -79,13 +86,15 @@ def _compare(
     samples: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
     with _stage(comparison, data) as environments:
         # The first reader would pay for filling the page cache, so that run is not counted.
-        _measure(comparison.ours, data, environments[comparison.link])
+        _measure(comparison.ours, data, environments[comparison.link], 0)
         for run in range(runs):
             for name, job in list(contenders.items())[:: -1 if run % 2 else 1]:
                 link = comparison.peer_links.get(name, comparison.link)
-                samples[name].append(_measure(job, data, environments[link]))
+                samples[name].append(
+                    _measure(job, data, environments[link], comparison.warm_megabytes)
+                )
     for name, taken in samples.items():
-        print(f"  {name}:", *(f"{sample['seconds']:.2f}" for sample in taken))
+        print(f"  {name}:", *(f"{sample[comparison.shown]:.2f}" for sample in taken))
     return {
         name: {figure: statistics.median(s[figure] for s in taken) for figure in taken[0]}
         | _paired_ratios(samples[report.OURS], taken, comparison.ratio_of)
@@ -99,7 +108,7 @@ def main() -> None:
     parser.add_argument("only", nargs="*", choices=[[], *names], help="default: all of them")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--peers", type=int, help="run only this many of each job's peers")
-    parser.add_argument("--data", type=Path, default=".tools/benchmarks", help="needs 31 GB")
+    parser.add_argument("--data", type=Path, default=".tools/benchmarks", help="needs 33 GB")
     parser.add_argument("--publish", action="store_true", help="rewrite these rows of the docs")
     options = parser.parse_args()
     data = options.data.resolve()

@@ -19,12 +19,19 @@ class Comparison:
     ours: str
     peers: dict[str, str | float]  # The first is the baseline. A number is a time that is known.
     target: float | None = None
-    server: str = "http"
+    server: str | None = "http"
     link: Link = EVEN
     peer_links: dict[str, Link] = field(default_factory=dict, kw_only=True)
     charted: bool = field(default=False, kw_only=True)
     shows_bytes: bool = field(default=False, kw_only=True)  # fetched, beside the time
     ratio_of: str = field(default="seconds", kw_only=True)
+    # Touched and freed before each run. The default is a model, and its copy in the page cache.
+    warm_megabytes: int = field(default=3000, kw_only=True)
+
+    @property
+    def shown(self) -> str:
+        """Which time the table has."""
+        return "processor_seconds" if self.ratio_of == "processor_seconds" else "seconds"
 
 
 _LARGE_URI = "s3://bucket/large/variables/variables"
@@ -43,6 +50,7 @@ _DOWNLOAD: dict[str, str | float] = {
 _KERAS = "s3://bucket/keras/model.keras"
 _BRIDGE_LOAD = "ours.bridge_load s3://bucket/large"
 _MODEL = "s3://bucket/large"
+_EXAMPLES = "{data}/examples/data.tfrecord"
 _UNCACHED: dict[str, str | float] = {"tfio, one load with no cache": _LARGE}
 _LOCAL: dict[str, str | float] = {"the same from local disk": "disk_cache.local_load {data}/large"}
 _DISK_CACHE = [
@@ -246,6 +254,7 @@ COMPARISONS = [
         "ours.load_checkpoint {data}/large/variables/variables",
         {"`tf.train.load_checkpoint`": "peers.tensorflow_reader {data}/large/variables/variables"},
         0.75,
+        server=None,
         charted=True,
     ),
     Comparison(
@@ -255,6 +264,8 @@ COMPARISONS = [
         "ours.load_checkpoint {data}/many/ckpt",
         {"`tf.train.load_checkpoint`": "peers.tensorflow_reader {data}/many/ckpt"},
         0.1,
+        server=None,
+        warm_megabytes=1000,
         charted=True,
     ),
     Comparison(
@@ -264,6 +275,43 @@ COMPARISONS = [
         "ours.read_records {data}/records/data.tfrecord",
         {"iterating `TFRecordDataset`": "peers.iterate_dataset {data}/records/data.tfrecord"},
         1.0,
+        server=None,
+        warm_megabytes=1000,
+    ),
+    Comparison(
+        "examples",
+        "`read_examples`, 200,000 of 40 features, processor time",
+        ["examples"],
+        f"examples.read {_EXAMPLES}",
+        {
+            "`TFRecordDataset` and batched `parse_example`": f"examples.tensorflow {_EXAMPLES}",
+            "`parse_example` alone, from memory": f"examples.tensorflow_in_memory {_EXAMPLES}",
+            "tfx-bsl's decoder alone, from memory": f"examples.tfx_bsl_in_memory {_EXAMPLES}",
+            "`tfrecord`, scaled from a fortieth": f"examples.tfrecord {_EXAMPLES}",
+        },
+        0.5,
+        server=None,
+        ratio_of="processor_seconds",
+        warm_megabytes=500,
+    ),
+    Comparison(
+        "examples-threads",
+        "`read_examples`, eight passes on two threads",
+        ["examples"],
+        f"examples.read_on_threads {_EXAMPLES} 2",
+        {"tfio, one thread": f"examples.read_on_threads {_EXAMPLES} 1"},
+        0.6,
+        server=None,
+        warm_megabytes=500,
+    ),
+    Comparison(
+        "examples-s3",
+        "`read_examples`, 1 GB of images, S3",
+        ["images"],
+        "examples.read s3://bucket/images/data.tfrecord",
+        {"bare transfer (pyarrow)": "peers.bare_pyarrow images/data.tfrecord"},
+        1.1,
+        warm_megabytes=1500,
     ),
     Comparison(
         "inspect",
@@ -272,6 +320,8 @@ COMPARISONS = [
         "ours.inspect {data}/large",
         {"`saved_model_cli show`": "peers.saved_model_cli {data}/large"},
         0.1,
+        server=None,
+        warm_megabytes=1000,
     ),
     *(
         Comparison(

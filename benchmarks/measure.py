@@ -3,6 +3,7 @@
 import gc
 import importlib
 import json
+import mmap
 import re
 import sys
 import time
@@ -24,25 +25,26 @@ def _loopback_bytes() -> int:
     return int(psutil.net_io_counters(pernic=True)["lo"].bytes_recv)
 
 
-def _settle() -> None:
+def _settle(megabytes: int) -> None:
     """Remove costs that the measured code does not cause."""
     gc.collect()  # Imports leave a full collection due.
     # A virtual machine gives idle memory back to its host, and pays to use it again.
-    np.ones(3000 << 20, np.uint8)  # A model, and its copy in the page cache.
+    np.empty(megabytes << 20, np.uint8)[:: mmap.PAGESIZE] = 1
     Path("/proc/self/clear_refs").write_text("5")  # Forget that peak.
 
 
-def main(job: str, *arguments: str) -> None:
+def main(warm_megabytes: str, job: str, *arguments: str) -> None:
     module, _, name = job.partition(".")
     work = getattr(importlib.import_module(f"benchmarks.{module}"), name)(*arguments)
-    _settle()
+    _settle(int(warm_megabytes))
     carried = _loopback_bytes()
-    started = time.perf_counter()
+    started, used = time.perf_counter(), time.process_time()
     result = work()
-    seconds = time.perf_counter() - started
+    seconds, used = time.perf_counter() - started, time.process_time() - used
     process = psutil.Process()
     figures = {
         "seconds": seconds,
+        "processor_seconds": used,
         "peak_bytes": _peak_bytes(process.pid),
         "helper_bytes": sum(_peak_bytes(child.pid) for child in process.children(recursive=True)),
         "loopback_bytes": _loopback_bytes() - carried,

@@ -39,7 +39,7 @@ def _in_ranges(size: Callable[[], int], fill: Callable[[int, memoryview], object
     return work
 
 
-def bare_pyarrow() -> Work:
+def bare_pyarrow(key: str = SHARD) -> Work:
     from pyarrow.fs import S3FileSystem
 
     store = S3FileSystem(
@@ -51,11 +51,11 @@ def bare_pyarrow() -> Work:
 
     def fill(offset: int, target: memoryview) -> None:
         if not hasattr(local, "file"):
-            local.file = store.open_input_file(f"{BUCKET}/{SHARD}")
+            local.file = store.open_input_file(f"{BUCKET}/{key}")
         local.file.seek(offset)
         assert local.file.readinto(target) == len(target)
 
-    return _in_ranges(lambda: store.get_file_info(f"{BUCKET}/{SHARD}").size, fill)
+    return _in_ranges(lambda: store.get_file_info(f"{BUCKET}/{key}").size, fill)
 
 
 def bare_http_client() -> Work:

@@ -38,7 +38,7 @@ def _time(comparison: Comparison, peer: str, contenders: dict[str, dict[str, flo
         notes.append(f"GIL {ours['gil_seconds_per_gb']:.3f} s/GB")
     if "models_fetched" in ours:
         notes.append(f"{ours['models_fetched']:.3f} models fetched")
-    return f"{ours['seconds']:.2f}" + (f" ({', '.join(notes)})" if notes else "")
+    return f"{ours[comparison.shown]:.2f}" + (f" ({', '.join(notes)})" if notes else "")
 
 
 def _memory(figures: dict[str, float]) -> str:
@@ -58,7 +58,7 @@ def rows(comparison: Comparison, contenders: dict[str, dict[str, float]], commit
         paired = f"{ratio:.2f} ({spread}, n={theirs['pairs']})"
         if comparison.ratio_of == "bytes_read":
             paired = f"{ratio:.4f} of the bytes"
-        cells = ["", "", "", peer, f"{theirs['seconds']:.2f}", paired, "", ""]
+        cells = ["", "", "", peer, f"{theirs[comparison.shown]:.2f}", paired, "", ""]
         if not lines:
             whole_process = comparison.name == "inspect"
             memory = "" if whole_process else _memory(contenders[OURS])

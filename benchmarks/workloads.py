@@ -1,9 +1,10 @@
 """The files that are measured. Each is made once, by TensorFlow where it is TensorFlow's."""
 
 import os
+import random
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,16 +20,26 @@ from tfio_plugins.objects.commits import put_whole
 
 SHARD = "large/variables/variables.data-00000-of-00001"
 RECORD_BYTES, RECORD_COUNT = 100_000, 10_000
+EXAMPLE_COUNT = 200_000
+FEATURES = {
+    f"{name}_{index}": dtype
+    for name, dtype, count in [
+        ("float", "float32", 20),
+        ("int", "int64", 15),
+        ("text", "string", 5),
+    ]
+    for index in range(count)
+}
 
 
 def large_tensors(layers: int = 18) -> Iterator[tuple[str, Any]]:
     """217 float32 tensors, 1.04 GB."""
     shapes = [(1024, 1024)] * 4 + [(1024, 4096), (4096, 1024)] + [(1024,)] * 6
-    random = np.random.default_rng(0)
-    yield "embedding", random.random((32000, 1024), np.float32)
+    generator = np.random.default_rng(0)
+    yield "embedding", generator.random((32000, 1024), np.float32)
     for layer in range(layers):
         for index, shape in enumerate(shapes):
-            yield f"layer{layer}_{index}", random.random(shape, np.float32)
+            yield f"layer{layer}_{index}", generator.random(shape, np.float32)
 
 
 def large_module() -> Any:
@@ -98,6 +109,36 @@ def _records(folder: str) -> None:
             writer.write(os.urandom(RECORD_BYTES))
 
 
+def _write_examples(folder: str, rows: Iterable[dict[str, Any]], copies: int = 1) -> None:
+    import tensorflow as tf
+
+    lists = {float: "float_list", int: "int64_list", bytes: "bytes_list"}
+
+    def serialized(row: dict[str, Any]) -> bytes:
+        features = {name: {lists[type(value)]: {"value": [value]}} for name, value in row.items()}
+        return tf.train.Example(features={"feature": features}).SerializeToString()
+
+    with tf.io.TFRecordWriter(f"{folder}/data.tfrecord") as writer:
+        for record in list(map(serialized, rows)) * copies:
+            writer.write(record)
+
+
+def _examples(folder: str) -> None:
+    chance = random.Random(0)
+    makers = {
+        "float32": chance.random,
+        "int64": lambda: chance.getrandbits(chance.randint(1, 32)),
+        "string": partial(chance.randbytes, 12),
+    }
+    rows = ({n: makers[dtype]() for n, dtype in FEATURES.items()} for _ in range(10_000))
+    _write_examples(folder, rows, EXAMPLE_COUNT // 10_000)
+
+
+def _images(folder: str) -> None:
+    rows = ({"image": os.urandom(RECORD_BYTES), "label": label} for label in range(1000))
+    _write_examples(folder, rows, RECORD_COUNT // 1000)
+
+
 def _streamed(copies: int) -> Callable[[str], None]:
     def make(folder: str) -> None:
         tensors = dict(large_tensors())
@@ -131,6 +172,8 @@ ON_DISK: dict[str, Callable[[str], object]] = {
     "published-safetensors": _published(_safetensors),
     "keras": _keras,
     "records": _records,
+    "examples": _examples,
+    "images": _images,
     "medium": _checkpoint(lambda: dict(large_tensors(layers=2))),
 }
 ONLY_IN_THE_BUCKET: dict[str, Callable[[str], object]] = {
@@ -143,14 +186,14 @@ ONLY_IN_THE_BUCKET: dict[str, Callable[[str], object]] = {
 
 
 def prepare(name: str, data: Path, bucket: str) -> None:
-    """Make a workload on disk and in the bucket, unless it is there from an earlier run."""
+    """Make a workload on disk and in any bucket, unless it is there from an earlier run."""
     folder = data / name
     if name in ON_DISK and not folder.exists():
         staging = data / f"{name}.partial"
         staging.mkdir(parents=True, exist_ok=True)
         ON_DISK[name](str(staging))
         staging.rename(folder)
-    if not tfio.exists(f"{bucket}/{name}.done"):
+    if bucket and not tfio.exists(f"{bucket}/{name}.done"):
         if name in ON_DISK:
             tfio.copytree(folder, f"{bucket}/{name}")
         else:
