@@ -1,6 +1,7 @@
 // Fuzzes the decoder and the framing: driver SEEDS ROUNDS. SEEDS is a record file of examples.
 // Built with FUZZING, it keeps the inputs that reach new code, and makes allocations fail.
 
+#undef NDEBUG
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -173,7 +174,7 @@ int main(int count, char **arguments) {
         if (rounds % 8) continue;
         scan(mutated((Span){file + starts[first] - HEADER, file + ends[first + 2] + FOOTER}));
     }
-    allocations_left = -1;
+    assert(batch_count);
     printf("{\"batches\": %zu, \"edges\": %zu, \"statuses\": [", batch_count, edge_count);
     for (int i = 0; i < 16; i++) printf("%zu%s", statuses[i], i < 15 ? ", " : "]}\n");
     return 0;

@@ -8,7 +8,7 @@ import pytest
 
 import tfio
 from tests.bridge.process import TensorFlowProcess
-from tests.decoder.encoded import DTYPES, NAMES, Writer
+from tests.decoder.encoded import DTYPES, NAMES, Writer, field
 from tests.formats.matrix import stride
 from tests.support import corpus
 
@@ -58,15 +58,17 @@ def ragged(tf, names):
 
 
 def compare_lists(tf):
-    writer, accepted = Writer(1, 0.03, ambiguous=True), {}
+    writer, records, singles = Writer(1, 0.03, ambiguous=True), [], []
     specs = {name: tf.io.VarLenFeature(tf.as_dtype(DTYPES[kind])) for name, kind in NAMES.items()}
     for record in (writer.example() for _ in RECORDS):
         with contextlib.suppress(*refusals(tf)):
-            accepted[record] = theirs(tf, tf.io.parse_single_example(record, specs))
-    records = list(accepted)
-    expected = {name: [row[name] for row in accepted.values()] for name in NAMES}
-    batched = tf.io.parse_example(records, ragged(tf, NAMES))
-    assert {name: exact(value.numpy()) for name, value in batched.items()} == expected
+            singles.append(theirs(tf, tf.io.parse_single_example(record, specs)))
+            records.append(record)
+    expected = theirs(tf, tf.io.parse_example(records, ragged(tf, NAMES)))
+    for name in NAMES:
+        # Where a name comes again with no kind, only `parse_single_example` keeps the earlier.
+        for record, single, row in zip(records, singles, expected[name], strict=True):
+            assert single[name] == row or (row == [] and record.count(field(1, name.encode())) > 1)
     for columns in (None, list(NAMES), specs, ragged(tf, NAMES)):
         assert ours(records, columns) == expected
     return len(records)
@@ -81,17 +83,14 @@ def compare_dense(tf):
     fillers = {"string": b"none\0", "float32": -0.5, "int64": -7}
     for _ in range(4 * len(RECORDS)):
         record, (name, kind) = writer.example(), writer.chance.choice(list(NAMES.items()))
-        dtype = DTYPES[kind]
+        dtype = tf.as_dtype(DTYPES[kind])
         shape = writer.chance.choice([(), (4,), (2, 2), (1, 4, 1), (2,), (0,)])
         default = numpy.full(shape, None, object)
-        default.fill(fillers[dtype])
-        spec = writer.chance.choice(
-            [
-                tf.io.FixedLenFeature(shape, tf.as_dtype(dtype)),
-                tf.io.FixedLenFeature(shape, tf.as_dtype(dtype), default.tolist()),
-                tf.io.FixedLenSequenceFeature(shape, tf.as_dtype(dtype), allow_missing=True),
-            ][: 2 if 0 in shape else 3]
-        )
+        default.fill(fillers[dtype.name])
+        specs = [tf.io.FixedLenFeature(shape, dtype, given) for given in (None, default.tolist())]
+        if 0 not in shape:
+            specs.append(tf.io.FixedLenSequenceFeature(shape, dtype, allow_missing=True))
+        spec = writer.chance.choice(specs)
         try:
             expected = theirs(tf, tf.io.parse_example([record], {name: spec}))
         except refusals(tf) as error:

@@ -14,8 +14,7 @@ from tfio.formats.arrays import Array
 from tfio.formats.examples import decoding, features, native
 from tfio.formats.examples.features import Columns
 from tfio.formats.records import Run
-from tfio.records import sets
-from tfio.records.reading import runs_in
+from tfio.records.reading import Source, runs_in
 from tfio.records.shards import Shard
 
 
@@ -55,7 +54,7 @@ class _Batches(Iterator[pyarrow.RecordBatch]):
 
 @overload
 def read_examples(
-    source: sets.Paths,
+    source: Source,
     columns: Columns = ...,
     batch_size: int = ...,
     shard: Shard | None = ...,
@@ -64,7 +63,7 @@ def read_examples(
 ) -> Iterator[pyarrow.RecordBatch]: ...
 @overload
 def read_examples(
-    source: sets.Paths,
+    source: Source,
     columns: Columns = ...,
     batch_size: int = ...,
     shard: Shard | None = ...,
@@ -72,7 +71,7 @@ def read_examples(
     as_numpy: Literal[True],
 ) -> Iterator[dict[str, Array]]: ...
 def read_examples(
-    source: sets.Paths,
+    source: Source,
     columns: Columns = None,
     batch_size: int = 1024,
     shard: Shard | None = None,

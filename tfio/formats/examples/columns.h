@@ -52,7 +52,6 @@ typedef struct {
     uint64_t name_head, name_tail;
     Span found;        // Its value in the record that is being decoded.
     int32_t rank;      // -1 unless it is declared with a shape.
-    bool is_dense;     // Every row has that shape.
     int64_t elements;  // The product of `shape`.
     int64_t rows, nulls, steps, values;
     Buffer data, value_offsets, byte_offsets, step_offsets, validity;

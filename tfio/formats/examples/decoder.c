@@ -105,8 +105,8 @@ HOT Status note_entry(Decoder *decoder, Span name, Span value, bool is_list) {
         if (!column->found_in) decoder->changes++;
         column->found_in = decoder->records;
         decoder->found[decoder->found_count++] = column;
-    } else if (column->is_dense && value.at == value.end) {
-        return OK;  // For a dense feature, TensorFlow passes over a Feature of no kind.
+    } else if (column->rank >= 0 && !is_list && value.at == value.end) {
+        return OK;  // For a feature with a shape, TensorFlow passes over a Feature of no kind.
     }
     column->found = value;
     return OK;
@@ -243,8 +243,7 @@ EXPORT Column *tfio_decoder_select(Decoder *decoder, const uint8_t *name, int64_
         if (kind == BYTES) decoder->default_bytes += fallback_size;
     }
     decoder->takes_lists |= source == FEATURE_LIST;
-    column->is_dense = rank >= 0 && source == FEATURE;
-    if (column->is_dense) decoder->dense[decoder->dense_count++] = column;
+    if (rank >= 0 && source == FEATURE) decoder->dense[decoder->dense_count++] = column;
     return column;
 }
 
