@@ -44,7 +44,7 @@ stores: $(VENV)/has-test
 	PATH="$$PATH:$(CURDIR)/.tools/seaweedfs/bin" TFIO_TESTS_REQUIRE_ALL=1 \
 		$(BIN)/pytest -v -m heavy_server tests/stores/test_other_servers.py $(ARGS)
 
-benchmarks: $(VENV)/has-benchmarks .tools/kserve
+benchmarks: $(VENV)/has-benchmarks .tools/kserve .tools/example-readers
 	$(BIN)/python -m benchmarks --publish $(ARGS)
 
 wheels: .tools/wheels
@@ -56,6 +56,9 @@ wheels: .tools/wheels
 
 .tools/kserve: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $@ kserve-storage
+
+.tools/example-readers: | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $@ --no-deps tfx-bsl tfrecord crc32c
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
