@@ -16,8 +16,8 @@ from tests.decoder.encoded import Writer, entry, example, feature, feature_lists
 from tests.formats.matrix import quick_on
 from tests.support import corpus
 from tests.support.files import run_python
-from tfio.formats import limits, records
-from tfio.formats.examples import decoding, features, native
+from tfio.formats import limits, native, records
+from tfio.formats.examples import decoding, features
 
 
 def parsed(payloads, columns=None):
@@ -27,7 +27,7 @@ def parsed(payloads, columns=None):
 
 
 @pytest.mark.core_workflow
-@quick_on("local", "s3", "minio")
+@quick_on("local", "s3")
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_examples_become_batches(root, compression):
     rows = [{"id": [n], "text": [b"%d" % n, b""], "x": [n / 2] * (n % 3 + 1)} for n in range(2500)]

@@ -13,7 +13,7 @@ import pytest
 from tests.bridge.test_sanitizers import FLAGS, runtime
 from tests.decoder import encoded
 from tests.support import needs
-from tfio.formats.examples.native import Status
+from tfio.formats.native import Status
 
 SOURCES = needs.ROOT / "tfio/formats/examples"
 ROUNDS = os.environ.get("TFIO_TESTS_FUZZ_ROUNDS", "30000")

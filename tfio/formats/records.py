@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfio.core.errors import DataLossError
-from tfio.formats import limits
+from tfio.formats import limits, native
 from tfio.formats.checksum import Bytes, crc32c, mask, masked_crc32c
-from tfio.formats.examples import native
 from tfio.formats.inflate import WINDOW_BITS as WINDOW_BITS
 from tfio.formats.inflate import Inflater
 

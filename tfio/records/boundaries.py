@@ -17,9 +17,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfio.core.errors import DataLossError
-from tfio.formats import records
+from tfio.formats import native, records
 from tfio.formats.checksum import Bytes, masked_crc32c
-from tfio.formats.examples import native
 from tfio.formats.records import FOOTER_BYTES, HEADER_BYTES
 from tfio.io.read.reader import Reader
 from tfio.records import index

@@ -10,8 +10,9 @@ from typing import Any, Literal, overload
 import pyarrow
 
 from tfio.core.errors import InvalidArgumentError
+from tfio.formats import native
 from tfio.formats.arrays import Array
-from tfio.formats.examples import decoding, features, native
+from tfio.formats.examples import decoding, features
 from tfio.formats.examples.features import Columns
 from tfio.formats.records import Run
 from tfio.records.reading import Source, runs_in

@@ -11,12 +11,11 @@ from collections.abc import Generator, Iterable
 import pyarrow
 
 from tfio.core.errors import DataLossError, Error, InvalidArgumentError, ResourceExhaustedError
-from tfio.formats import limits
+from tfio.formats import limits, native
 from tfio.formats.entry import encode_name
 from tfio.formats.errors import LimitError
-from tfio.formats.examples import native
 from tfio.formats.examples.features import KINDS, Chosen, Declared, Source
-from tfio.formats.examples.native import Status
+from tfio.formats.native import Status
 from tfio.formats.records import Run
 
 _TYPES = (pyarrow.null(), pyarrow.binary(), pyarrow.float32(), pyarrow.int64())  # by kind

@@ -66,7 +66,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
 
 @functools.cache
 def library_if_built() -> ctypes.CDLL | None:
-    path = Path(__file__).with_name("libtfio_examples.so")
+    path = Path(__file__).parent / "examples" / "libtfio_examples.so"
     if not path.exists():
         return None
     loaded = ctypes.CDLL(str(path))
