@@ -77,7 +77,9 @@ class RecordWriter:
         if self._compressor and len(payload) > records.COMPRESSED_RECORD_BYTES:
             limit = f"{records.COMPRESSED_RECORD_BYTES:,} bytes"
             raise InvalidArgumentError(f"a compressed record can't exceed {limit}", self._uri)
-        framed = records.encode(payload)
+        self._write_framed(records.encode(payload))
+
+    def _write_framed(self, framed: bytes | memoryview) -> None:
         if self._inherited:
             raise FailedPreconditionError("the file was opened by the parent process", self._uri)
         with self._lock:
