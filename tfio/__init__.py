@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from tfio.records.examples import parse_examples, read_examples
     from tfio.records.indexing import IndexedFile, index_records
     from tfio.records.sequence import Records, open_records
+    from tfio.records.tables import write_examples
     from tfio.tensors.checkpoint import Checkpoint, TensorInfo, load_checkpoint, open_checkpoint
     from tfio.tensors.locate import latest_checkpoint
     from tfio.tensors.saved_model import SavedModel, load_saved_model
@@ -83,6 +84,7 @@ else:
         "open_records": "tfio.records.sequence",
         "IndexedFile": "tfio.records.indexing",
         "index_records": "tfio.records.indexing",
+        "write_examples": "tfio.records.tables",
         "save_checkpoint": "tfio.writing.save",
         "SavedModel": "tfio.tensors.saved_model",
         "load_saved_model": "tfio.tensors.saved_model",
@@ -207,4 +209,5 @@ __all__ = [
     "verify",
     "walk",
     "withdraw",
+    "write_examples",
 ]
