@@ -7,19 +7,26 @@ import click
 from tfio.cli import output
 from tfio.cli.arguments import STREAM, URI
 from tfio.cli.progress import progress
+from tfio.core.uri import basename
+from tfio.io import files
+
+
+def _ending(uri: str) -> str:
+    """`tfrecord` for `train.tfrecord-00000-of-00008` too."""
+    return "".join(basename(uri).split(".")[1:][-1:]).partition("-")[0]
 
 
 @click.command("convert")
-@click.argument("source", type=URI)
+@click.argument("sources", metavar="SOURCE...", type=URI, nargs=-1, required=True)
 @click.argument("target", type=URI)
-@click.option("--include", metavar="PATTERN", multiple=True, help="Take only these tensors.")
-@click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out these tensors.")
+@click.option("--include", metavar="PATTERN", multiple=True, help="Take only what matches.")
+@click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out what matches.")
 @click.option("--no-optimizer-slots", is_flag=True, help="Leave out moments and other slots.")
 @click.option("--short-names", is_flag=True, help="Shorten object-graph names that stay unique.")
 @click.option("--variable-names", is_flag=True, help="Use the variables' own names, from inspect.")
 @output.json_option
 def command(
-    source: str,
+    sources: tuple[str, ...],
     target: str,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
@@ -28,18 +35,26 @@ def command(
     variable_names: bool,
     as_json: bool,
 ) -> None:
-    """Write a model's or checkpoint's tensors in another format.
+    """Write a model, record files or Parquet in another format.
 
-    TARGET is NAME.safetensors, NAME.npz or a checkpoint's prefix. A pattern may hold * ? and
-    [set], is tried on the full and the short name, and may be given more than once.
+    For a model, TARGET is NAME.safetensors, NAME.npz or a checkpoint's prefix. For record files
+    and Parquet it is NAME.parquet, or NAME.tfrecord with .gz or .zlib after it to compress.
+
+    A pattern chooses tensors or features. It may hold * ? and [set], is tried on a tensor's full
+    and short name, and may be given more than once.
     """
     from tfio.tools.convert import convert
 
-    if STREAM in (source, target):
+    if STREAM in (*sources, target):
         raise click.UsageError("convert needs files, and can't use - for a pipe.")
+    if len(sources) > 1 and _ending(target) == _ending(sources[-1]) and files.exists(target):
+        # As after `tfio convert train-*` with the target forgotten.
+        raise click.UsageError(
+            "The target exists, and looks like one more source; remove it first."
+        )
     with progress("converting") as bar:
         done = convert(
-            source,
+            sources,
             target,
             include=include,
             exclude=exclude,
@@ -49,11 +64,11 @@ def command(
             progress=bar,
         )
     if as_json:
-        output.print_json(vars(done) | {"names": dict(done.names), "skipped": dict(done.skipped)})
+        output.print_json({key: value for key, value in vars(done).items() if value is not None})
         return
     for name, reason in done.skipped.items():
         output.line(f"skipped {name}: {reason}")
+    count, noun = (len(done.names), "tensor") if done.records is None else (done.records, "record")
     output.line(
-        f"{done.uri}: {done.format}, {output.counted(len(done.names), 'tensor')},"
-        f" {output.size(done.size)}"
+        f"{done.uri}: {done.format}, {output.counted(count, noun)}, {output.size(done.size)}"
     )

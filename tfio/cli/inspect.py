@@ -1,4 +1,4 @@
-"""`tfio inspect`. It loads no NumPy, so that it starts quickly."""
+"""`tfio inspect`. For a model it loads no NumPy, so that it starts quickly."""
 
 from __future__ import annotations
 
@@ -50,6 +50,10 @@ def _report_json(report: Inspection) -> dict[str, object]:
         found |= {"compression": report.compression, "records": report.records}
         if report.shards:
             found["shards"] = report.shards
+        if report.features is None:
+            found["features_problem"] = report.features_problem
+        else:
+            found["features"] = {name: vars(info) for name, info in report.features.items()}
     else:
         if report.meta_graphs:
             found["meta_graphs"] = [_graph_json(graph) for graph in report.meta_graphs]
@@ -108,13 +112,43 @@ def _print_model(report: Inspection) -> None:
     )
 
 
+def _span(bounds: tuple[int, int], noun: str) -> str:
+    low, high = bounds
+    return output.counted(low, noun) if low == high else f"{low:,} to {high:,} {noun}s"
+
+
+def _print_records(report: Inspection, count: int) -> None:
+    shards = f" in {output.counted(report.shards, 'shard')}" if report.shards else ""
+    output.line(
+        f"{output.counted(count, 'record')}, {output.size(report.nbytes)}{shards},"
+        f" {report.compression or 'not compressed'}"
+    )
+    if report.features is None:
+        output.line(f"no features are listed: {report.features_problem}")
+        return
+    output.table(
+        (
+            (
+                name,
+                info.dtype,
+                (f"{_span(info.steps, 'step')} of " if info.steps else "")
+                + _span(info.lengths, "value"),
+                "in all" if info.examples == count else f"in {info.examples:,}",
+            )
+            for name, info in report.features.items()
+        ),
+        indent="  ",
+    )
+
+
 @click.command("inspect")
 @click.argument("uris", metavar="URI...", type=URI, nargs=-1, required=True)
 @output.json_option
 def command(uris: tuple[str, ...], as_json: bool) -> None:
     """Show what a model, checkpoint or set of record files holds.
 
-    Tags, signatures, tensors and sizes come from the indexes; no weights are read.
+    Tags, signatures, tensors and sizes come from the indexes; no weights are read. Record files
+    are read through, for each feature's type, its lengths, and how many examples have it.
     """
     from tfio.tools.inspect import inspect
 
@@ -127,8 +161,4 @@ def command(uris: tuple[str, ...], as_json: bool) -> None:
     if report.records is None:
         _print_model(report)
     else:
-        shards = f" in {output.counted(report.shards, 'shard')}" if report.shards else ""
-        output.line(
-            f"{output.counted(report.records, 'record')}, {output.size(report.nbytes)}{shards},"
-            f" {report.compression or 'not compressed'}"
-        )
+        _print_records(report, report.records)

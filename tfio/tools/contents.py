@@ -1,4 +1,4 @@
-"""What `inspect`, `verify` and `diff` find at a URI."""
+"""What `inspect`, `verify`, `diff` and `convert` find at a URI."""
 
 from __future__ import annotations
 
@@ -27,26 +27,26 @@ RECORDS = "tfrecord"  # the kind of a file that is no checkpoint
 _FILES_TO_SAMPLE = 8
 
 
-def identify(uris: list[str]) -> Match | RecordSet:
-    """Where the model or checkpoint is, or else the record files."""
+def identify(uris: list[str], *, models: bool = True) -> Match | RecordSet:
+    """Where the model or checkpoint is, or else the record files. `models` is as for `locate`."""
     if len(uris) == 1:
-        return _identify_one(uris[0])
+        return _identify_one(uris[0], models)
     found = sets.find(uris)
     if not found.files:
         raise NoCheckpointError("none of these files exists", found.uri)
     if _has_records(found):
         return found
     # A shell expands `ckpt-?????-of-00002` into the files of one checkpoint.
-    first, *others = run_all(_identify_one, uris)
+    first, *others = run_all(lambda uri: _identify_one(uri, models), uris)
     if all(other.uri == first.uri for other in others):
         return first
     raise InvalidArgumentError("only record files can be taken together; name one model", first.uri)
 
 
-def _identify_one(uri: str) -> Match | RecordSet:
+def _identify_one(uri: str, models: bool) -> Match | RecordSet:
     """A model if one is there. Otherwise record files, or else the error that explains most."""
     try:
-        location = locate(uri, models=True)
+        location = locate(uri, models=models)
     except (DataLossError, NoCheckpointError, PermissionDeniedError) as error:
         is_shard_set = sets.is_spelled(uri)
         if isinstance(error, PermissionDeniedError) and not is_shard_set:
@@ -65,7 +65,7 @@ def _identify_one(uri: str) -> Match | RecordSet:
         if found.opened:
             raise
         if is_shard_set:  # the shards of a checkpoint, or files of another format
-            return locate(found.files[0], models=True)
+            return locate(found.files[0], models=models)
         if "record" in found.files[0]:
             refuse_placeholder(found.files[0])
         raise

@@ -1,59 +1,31 @@
-"""Rewriting tensors in another format, one at a time."""
+"""`convert`: finds out what the source is, and hands it to the converter for that."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import logging
-import operator
-import textwrap
-from collections.abc import Generator, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from tfio.core.errors import InvalidArgumentError
-from tfio.core.interface import Capability
-from tfio.core.registry import as_uri, resolve
-from tfio.core.uri import PathArg, hide_secrets
-from tfio.formats import bundle, dtypes, object_graph
-from tfio.formats.arrays import Array
-from tfio.formats.block_crcs import UNDIVIDED
-from tfio.formats.entry import known_crcs
-from tfio.io.places import as_file, path_within
+from tfio.core.errors import DataLossError, InvalidArgumentError, NotFoundError
+from tfio.core.registry import as_uri
+from tfio.core.uri import PathArg
+from tfio.formats import file_types
+from tfio.io.places import as_file
 from tfio.io.runtime.progress import Progress, ProgressCallback
-from tfio.tensors.checkpoint import Checkpoint
-from tfio.tensors.layouts import pending
-from tfio.tensors.locate import locate
+from tfio.records import sets
+from tfio.tensors.layouts.base import Match
 from tfio.tensors.published import checking
-from tfio.tensors.source import TensorSource
 from tfio.tools import filters, targets
-from tfio.tools.frozen import FrozenMapping
-from tfio.writing import markers
-from tfio.writing.save_safetensors import Crcs, crcs_of
+from tfio.tools.contents import identify
+from tfio.tools.conversion import Conversion
+from tfio.tools.convert_tensors import convert_tensors
 
-_log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """What `convert` wrote.
-
-    Attributes:
-        uri: The file or prefix to load.
-        format: "safetensors", "npz" or "checkpoint".
-        names: Each tensor's name in the source, and its name in the target.
-        size: The bytes of the tensors.
-        skipped: Each string or variant that the target can't hold, and why.
-    """
-
-    uri: str = field(repr=False)  # it may hold a password
-    format: str
-    names: Mapping[str, str]
-    size: int
-    skipped: Mapping[str, str]
+if TYPE_CHECKING:
+    from tfio.tools.parquet import ParquetSet
 
 
 def convert(
-    source: PathArg,
+    source: sets.Paths,
     target: PathArg,
     *,
     include: str | Iterable[str] = (),
@@ -63,11 +35,11 @@ def convert(
     variable_names: bool = False,
     progress: ProgressCallback | None = None,
 ) -> Conversion:
-    """Write the tensors of a model or checkpoint in the format that `target`'s name says.
+    """Write a model, record files or Parquet in the format that `target`'s name says.
 
-    `target` is `NAME.safetensors`, `NAME.npz` or a checkpoint's prefix. Tensors are streamed and
-    never cast; strings and variants that the format can't hold are reported in `skipped`. The
-    target replaces an earlier one, sharded or not, and a failure leaves that as it was.
+    For a model, `target` is `NAME.safetensors`, `NAME.npz` or a checkpoint's prefix. Tensors are
+    streamed and never cast; strings and variants that the format can't hold are reported in
+    `skipped`. The target replaces an earlier one, sharded or not; a failure leaves that as it was.
 
     `include` and `exclude` are names or wildcard patterns, tried on full and short names; and on
     variable names too if they match neither, or with `variable_names`.
@@ -80,118 +52,59 @@ def convert(
     A safetensors target needs its checksums first. Unless the source's index has them, a local
     source is read twice. From a remote one, the target gets only those that the index has.
 
+    Examples, from anything that `read_records` takes, go to `NAME.parquet` with the columns of
+    `read_examples`. They are read twice if a feature first appears after the first row group.
+    Parquet files or folders go to a record file as in `write_examples`, with a feature for each
+    `key=value` folder. Records of any kind go to one too, unchanged. That is named `NAME.tfrecord`
+    or has no extension, and `.gz` or `.zlib` after it compresses it. `include` and `exclude` then
+    choose features, and the other options for tensors are refused.
+
     Raises `NotFoundError` for a pattern that matches nothing, and `InvalidArgumentError` if the
     target is the source, names another format, or would be empty or lack a tensor of numbers.
 
         tfio.convert("s3://bucket/model", "model.safetensors", short_names=True)
+        tfio.convert("s3://bucket/train@8", "train.parquet", exclude="image/*")
     """
-    spelled = as_uri(target)
+    uris, spelled = sets.as_uris(source), as_uri(target)
     target = as_file(spelled)
-    form = targets.target_for(target)
-    with checking(source):
-        location = locate(source)
-        opened = location.open()
-    with Checkpoint(opened) as checkpoint:
-        # A safetensors file takes the place of the index of that name, and of its shards.
-        indexes = [name for model in markers.models([target]) for name in model.supersedes]
-        own = [pending.plain(uri) for uri in (opened.uri, *opened.data_files())]
-        replaced = [target.removesuffix(bundle.INDEX_SUFFIX), *indexes]
-        if any(path_within(uri, own[0]) == "" for uri in replaced) or any(
-            path_within(target, uri) == "" for uri in own
-        ):
-            raise InvalidArgumentError("the target is the source itself", target)
-        entries = opened.entries
-        variables = functools.cache(opened.variable_names)
-        matching = functools.partial(
-            filters.matching_names,
-            entries,
-            uri=opened.uri,
-            aliases=variables() if variable_names else None,
-            last_resort=variables,
-        )
-        chosen = (matching(include) if include else set(entries)) - matching(exclude)
-        if no_optimizer_slots:
-            chosen -= filters.optimizer_slots(checkpoint)
-
-        order = sorted(chosen, key=lambda key: (entries[key].shard, entries[key].offset, key))
-        names = object_graph.short_names(order) if short_names else {key: key for key in order}
-        if variable_names:
-            names = _by_variable_name(order, variables(), opened.uri)
-        skipped = _obstacles(form, names, {key: entries[key].dtype for key in order})
-        keys = {names[key]: key for key in order if key not in skipped}
-        if not keys:
-            why = f": {next(iter(skipped.values()))}" if skipped else ""
-            raise InvalidArgumentError(f"no tensor is left to write{why}", opened.uri)
-        if lost := [key for key in skipped if entries[key].dtype in dtypes.WIDTHS]:
-            raise InvalidArgumentError(
-                f"{len(lost):,} tensors of numbers would be lost, such as {lost[0]!r}:"
-                f" {skipped[lost[0]]}; choose another format, or exclude them",
-                target,
+    include, exclude = filters.as_patterns(include or ()), filters.as_patterns(exclude)
+    for_tensors = {
+        "no_optimizer_slots": no_optimizer_slots,
+        "short_names": short_names,
+        "variable_names": variable_names,
+    }
+    with Progress(progress) as counter:
+        with checking(uris[0]):
+            found = _find(uris, may_be_data=targets.data_target_named(target) is not None)
+            if isinstance(found, Match):
+                form, opened = targets.target_for(target), found.open()
+        if isinstance(found, Match):
+            done = convert_tensors(
+                *(opened, found.kind, target, form, counter),
+                include=include,
+                exclude=exclude,
+                **for_tensors,
             )
+        else:
+            from tfio.tools.convert_records import convert_records  # A model needs no pyarrow.
 
-        size = sum(entries[key].size for key in keys.values())
-        counter = Progress(progress)
-        counter.expect(size)
-
-        def load(wanted: list[str]) -> Generator[Array, None, None]:
-            for key, array in checkpoint.stream(keys[name] for name in wanted):
-                yield array
-                del array  # before the next one is fetched
-                counter.advance(entries[key].size)
-
-        specs = {name: (entries[key].dtype, entries[key].shape) for name, key in keys.items()}
-        with counter, contextlib.ExitStack() as streams:
-            tensors = targets.Tensors(
-                specs,
-                lambda wanted: streams.enter_context(contextlib.closing(load(wanted))),
-                opened.metadata,
-                _crcs(opened, keys),
-            )
-            uri = form.write(target, tensors)
-    if location.kind == "safetensors" and opened.metadata and not form.holds_metadata:
-        listed = textwrap.shorten(", ".join(map(repr, sorted(opened.metadata))), 200)
-        _log.warning(
-            "%s: %s can't hold the source's metadata: %s", hide_secrets(uri), form.name, listed
-        )
-    written = {key: names[key] for key in sorted(keys.values())}
-    uri = uri if target == spelled else spelled
-    return Conversion(uri, form.name, FrozenMapping(written), size, FrozenMapping(skipped))
+            data_form = targets.data_target_for(target)
+            if given := [name for name, is_set in for_tensors.items() if is_set]:
+                raise InvalidArgumentError(f"{given[0]} is for models, and this is none", found.uri)
+            done = convert_records(found, target, data_form, include, exclude, counter)
+    return done if target == spelled else replace(done, uri=spelled)
 
 
-def _crcs(source: TensorSource, keys: Mapping[str, str]) -> Crcs | None:
-    """The best checksums that need no second download. `keys` are the source's names."""
-    found = {name: known_crcs(source.entries[key]) for name, key in keys.items()}
-    known = {name: crcs for name, crcs in found.items() if crcs and not source.big_endian}
-    is_complete = len(known) == len(keys)
-    covers_rows = is_complete and all(crcs.block_bytes < UNDIVIDED for crcs in known.values())
-    if covers_rows or resolve(source.uri).mount.has(Capability.REMOTE):
-        return functools.partial(map, known.__getitem__) if is_complete else None
-    stream = Checkpoint(source).stream
-    return crcs_of(lambda names: map(operator.itemgetter(1), stream(map(keys.__getitem__, names))))
+def _find(uris: list[str], *, may_be_data: bool) -> Match | sets.RecordSet | ParquetSet:
+    try:
+        return identify(uris, models=False)
+    except (DataLossError, NotFoundError) as error:
+        if not may_be_data:
+            raise
+        if error.message == str(file_types.EMPTY) and error.uri in uris:  # It holds no records.
+            return sets.find(uris)
+        from tfio.tools import parquet
 
-
-def _by_variable_name(keys: list[str], variables: Mapping[str, str], uri: str) -> dict[str, str]:
-    names = object_graph.renamed(keys, variables)
-    if clashing := [variables[key] for key in keys if variables.get(key, names[key]) != names[key]]:
-        _log.warning(
-            "%s: short names are used for %d variables whose own names clash, such as %r",
-            hide_secrets(uri),
-            len(clashing),
-            clashing[0],
-        )
-    return names
-
-
-def _obstacles(
-    form: targets.Target, names: Mapping[str, str], types: Mapping[str, str]
-) -> dict[str, str]:
-    """The tensors that the format can't hold, each with the reason."""
-    taken, reasons = set(names.values()), {}
-    for key in sorted(names):
-        if not form.holds_dtype(types[key]):
-            reasons[key] = f"{types[key]} can't be written to {form.name}"
-        elif not form.holds_name(names[key], taken):
-            reasons[key] = f"{form.name} can't hold this name"
-        elif key == object_graph.KEY and taken != names.keys():
-            reasons[key] = "it refers to tensors by their long names"
-    return reasons
+        if found := parquet.find(uris):
+            return found
+        raise

@@ -1,4 +1,4 @@
-"""Picking tensors by name, for `convert` and `diff`."""
+"""Picking tensors and features by name, for `convert` and `diff`."""
 
 from __future__ import annotations
 
@@ -25,6 +25,10 @@ def as_patterns(given: str | Iterable[str]) -> tuple[str, ...]:
     if len(texts) < len(patterns):
         raise InvalidArgumentError(f"expected a pattern or a list of patterns, not {given!r}")
     return texts
+
+
+def matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatch.fnmatchcase(name, pattern)
 
 
 def matching_names(

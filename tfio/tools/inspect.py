@@ -1,4 +1,4 @@
-"""Describing a model, checkpoint or record file. It loads no NumPy, so that it starts quickly."""
+"""Describing a model, checkpoint or record file. A model needs no NumPy, so it starts quickly."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from tfio.core.errors import DataLossError, NotFoundError, PermissionDeniedError
 from tfio.core.uri import hide_secrets
@@ -23,6 +24,9 @@ from tfio.tensors.pins import confirming, unless_replaced
 from tfio.tensors.source import TensorSource
 from tfio.tools.contents import RECORDS, identify, open_contents
 from tfio.tools.frozen import FrozenMapping
+
+if TYPE_CHECKING:
+    from tfio.tools.features import FeatureInfo
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +51,9 @@ class Inspection:
         variable_names: The name that a TensorFlow 2 program gave each variable, by its key in
             `tensors`. Several may have the same.
         warnings: Why the variables or their names could not be read. These are logged too.
+        features: The `FeatureInfo` of each feature in record files, by its name in `read_examples`.
+            None for a model, and for records that are not examples or whose types change.
+        features_problem: Why records have no `features`.
     """
 
     uri: str
@@ -61,6 +68,8 @@ class Inspection:
     compression: str | None = None
     variable_names: Mapping[str, str] = field(default_factory=FrozenMapping)
     warnings: tuple[str, ...] = ()
+    features: Mapping[str, FeatureInfo] | None = None
+    features_problem: str | None = None
 
     def __repr__(self) -> str:
         held = f"{len(self.tensors)} tensors" if self.records is None else f"{self.records} records"
@@ -73,7 +82,7 @@ def inspect(uri: sets.Paths, *, progress: ProgressCallback | None = None) -> Ins
     Args:
         uri: A SavedModel, anything that `open_checkpoint` or `read_records` takes.
         progress: Called as `progress(done_bytes, total_bytes)` while a record file is read
-            through to count its records. An exception from it stops the work and is raised.
+            through for its records and features. An exception from it stops the work and is raised.
 
     Returns:
         An `Inspection` with the signatures, tensors, metadata and sizes. A SavedModel whose
@@ -99,13 +108,18 @@ def inspect(uri: sets.Paths, *, progress: ProgressCallback | None = None) -> Ins
 
 
 def _describe_records(found: sets.RecordSet, progress: Progress) -> Inspection:
+    from tfio.tools.features import FeatureSummary
+
     found.require_all()
+    summary = FeatureSummary()
     compressions, count, size = set(), 0, 0
     for opening in open_in_order(found):
         if (file := opening()).size:
             compressions.add(compression_of(file))
         for run in runs_of(file, progress):
             count, size = count + len(run.starts), size + sum(run.ends) - sum(run.starts)
+            summary.add(run)
+    features = summary.finish()
     return Inspection(
         found.uri,
         RECORDS,
@@ -113,6 +127,8 @@ def _describe_records(found: sets.RecordSet, progress: Progress) -> Inspection:
         shards=0 if found.opened else len(found.files),
         records=count,
         compression="mixed" if len(compressions) > 1 else next(iter(compressions), None),
+        features=features,
+        features_problem=str(summary.problem) if summary.problem else None,
     )
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy
 
@@ -17,11 +18,20 @@ from tfio.formats.arrays import Array
 from tfio.formats.names import is_text, stays_inside
 from tfio.io import files
 from tfio.io.write import file_objects
+from tfio.tensors.probes import split_query
+from tfio.tools.contents import RECORDS
 from tfio.writing import commit, switch
 from tfio.writing.replacement import prepare_folder
 from tfio.writing.save import save_checkpoint
 from tfio.writing.save_safetensors import Crcs, Load, Specs, generate
 from tfio.writing.suffixes import is_prefix
+
+PARQUET = "parquet"
+_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zz": "zlib"}
+_RECORD_ENDINGS = ("tfrecord", "tfrecords", "tfrec", "tfr", "record", "records")
+_DATA_NAME = re.compile(
+    r"(?s).*?(\.(?P<ending>7z|[a-z]+\d?))?(-\d+(-of-\d+)?)?(\.(?P<packed>gz|gzip|zlib|zz))?"
+)
 
 
 @dataclass(frozen=True)
@@ -118,10 +128,45 @@ def target_for(uri: str) -> Target:
         target for target in (_Safetensors(), _Npz()) if uri.lower().endswith("." + target.name)
     )
     found = next(named, CHECKPOINT)
-    occupant = files.stat_if_visible(uri)
     is_usable = is_prefix(uri) if found is CHECKPOINT else may_be_file(uri)
-    if not is_usable or (occupant and occupant.is_directory):
+    if not is_usable or _is_folder(uri):
+        expected = "NAME.safetensors, NAME.npz or a checkpoint prefix such as run/ckpt-1"
+        raise InvalidArgumentError(f"the source is a model, so expected {expected}", uri)
+    return found
+
+
+class DataTarget(NamedTuple):
+    """Parquet or a record file."""
+
+    name: str
+    compression: str | None = None
+
+
+def data_target_named(uri: str) -> DataTarget | None:
+    """Record files often have no extension, as in `train-00000-of-00008`."""
+    parts = _DATA_NAME.fullmatch(basename(split_query(uri)[0]).lower())
+    if not (parts and may_be_file(uri)):
+        return None
+    ending, packed = parts["ending"], parts["packed"]
+    if ending in _COMPRESSIONS and not packed:  # There is nothing before it.
+        ending, packed = None, ending
+    if ending == PARQUET and not packed:
+        return DataTarget(PARQUET)
+    if ending in (None, *_RECORD_ENDINGS):
+        return DataTarget(RECORDS, _COMPRESSIONS.get(packed))
+    return None
+
+
+def data_target_for(uri: str) -> DataTarget:
+    """The format that a name asks for, if the source is records or Parquet."""
+    if (found := data_target_named(uri)) is None or _is_folder(uri):
         raise InvalidArgumentError(
-            "expected NAME.safetensors, NAME.npz or a checkpoint prefix such as run/ckpt-1", uri
+            "the source holds records, so expected NAME.parquet, NAME.tfrecord or NAME.tfrecord.gz",
+            uri,
         )
     return found
+
+
+def _is_folder(uri: str) -> bool:
+    occupant = files.stat_if_visible(uri)
+    return bool(occupant and occupant.is_directory)
