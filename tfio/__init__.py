@@ -47,9 +47,11 @@ if TYPE_CHECKING:
     from tfio.tensors.checkpoint import Checkpoint, TensorInfo, load_checkpoint, open_checkpoint
     from tfio.tensors.locate import latest_checkpoint
     from tfio.tensors.saved_model import SavedModel, load_saved_model
-    from tfio.tools.convert import Conversion, convert
+    from tfio.tools.conversion import Conversion
+    from tfio.tools.convert import convert
     from tfio.tools.diff.models import diff
     from tfio.tools.diff.report import Comparison, Difference
+    from tfio.tools.features import FeatureInfo
     from tfio.tools.inspect import Inspection, inspect
     from tfio.tools.verify import Problem, Verification
     from tfio.versions.catalog import Version, list_versions
@@ -109,7 +111,8 @@ else:
         "Verification": "tfio.tools.verify",
         "Problem": "tfio.tools.verify",
         "convert": "tfio.tools.convert",
-        "Conversion": "tfio.tools.convert",
+        "Conversion": "tfio.tools.conversion",
+        "FeatureInfo": "tfio.tools.features",
         "inspect": "tfio.tools.inspect",
         "Inspection": "tfio.tools.inspect",
     }
@@ -141,6 +144,7 @@ __all__ = [
     "Error",
     "FailedPreconditionError",
     "Feature",
+    "FeatureInfo",
     "IndexedFile",
     "Inspection",
     "InternalError",

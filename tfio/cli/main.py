@@ -18,7 +18,7 @@ from tfio.core.errors import as_error
 
 FAILED = 2  # Status 1 is kept for a negative result: "differs" or "damaged".
 _COMMANDS = (
-    *("inspect", "ls", "cat", "cp", "publish", "rm", "verify", "diff", "convert"),
+    *("inspect", "head", "ls", "cat", "cp", "publish", "rm", "verify", "diff", "convert"),
     *("plugins", "new-plugin", "conformance", "run", "config", "cache", "mirror", "sign"),
     *("versions", "withdraw", "reinstate", "prune", "index"),
 )
