@@ -37,8 +37,8 @@ def until_damage(data, chunk=1 << 20):
     found = []
     chunks = (data[start : start + chunk] for start in range(0, len(data), chunk))
     try:
-        for run in records.runs(chunks, len(data), records.compression_of(data[:12])):
-            found += run.payloads()
+        for each in records.runs(chunks, len(data), records.compression_of(data[:12])):
+            found += each.payloads()
     except tfio.DataLossError as error:
         return found, str(error)
     return found, None

@@ -1,6 +1,8 @@
 import datetime
 import decimal
+import os
 import pickle
+import subprocess
 import tracemalloc
 from importlib.machinery import PathFinder
 
@@ -10,9 +12,10 @@ import pyarrow.compute
 import pytest
 
 import tfio
+from tests.bridge.test_sanitizers import FLAGS, runtime
 from tests.formats.matrix import quick_on
 from tests.support import forks, needs
-from tests.support.files import read, write
+from tests.support.files import read, run_python, write
 from tests.tools.tables import random_table, rows_in
 
 FRAMEWORKS = str(needs.ROOT / ".tools" / "frameworks")
@@ -66,6 +69,33 @@ def test_random_tables_come_back(uri):
             tfio.write_examples(uri, same)
             assert rows_in(uri) == expected, seed
             assert read(uri) == content, seed
+
+
+@pytest.mark.integration
+def test_the_encoder_stays_within_its_buffers(tmp_path):
+    """Under AddressSanitizer, with an output buffer that ends at every place in a record."""
+    sources = (needs.ROOT / "tfio/formats/examples").glob("*.c")
+    sanitizing = {"LD_PRELOAD": str(runtime("libasan.so")), "ASAN_OPTIONS": "detect_leaks=0"}
+    compiler = ["gcc", *FLAGS, "-shared", "-fPIC", "-o", tmp_path / "libtfio_examples.so"]
+    subprocess.run([*compiler, *sources], check=True)
+    code = f"""
+import sys; sys.path.append({str(needs.ROOT)!r})
+from tests.tools.tables import random_table, rows_in
+from tfio.formats import native
+from tfio.formats.examples import encoding
+native.library_if_built.cache_clear()
+load = native.ctypes.CDLL
+native.ctypes.CDLL = lambda path: load("./libtfio_examples.so")
+for seed in range(1, 200):
+    encoding._PIECE_BYTES = seed
+    table, expected = random_table(seed)
+    tfio.write_examples("memory://a/b", table)
+    assert rows_in("memory://a/b") == expected
+assert native.library()._name == "./libtfio_examples.so"
+"""
+    environment = os.environ | sanitizing | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+    finished = run_python(code, cwd=tmp_path, env=environment)
+    assert (finished.returncode, finished.stderr) == (0, "")
 
 
 def test_tensorflow_reads_it(tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow
 
+from tfio.formats.examples import features
 from tfio.formats.examples.decoding import Decoder
 from tfio.formats.records import Run
 
@@ -16,7 +17,7 @@ class Batcher:
     """Takes runs one by one, so that its caller can tell its errors from those of reading."""
 
     def __init__(self, names: Iterable[str] | None = None) -> None:
-        self._decoder = Decoder(None if names is None else dict.fromkeys(names))
+        self._decoder = Decoder(features.chosen(names))
         self._bytes = 0
 
     def add(self, run: Run) -> Iterator[pyarrow.RecordBatch]:

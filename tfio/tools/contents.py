@@ -14,7 +14,7 @@ from tfio.formats.errors import UnknownFormatError
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
 from tfio.records import sets
-from tfio.records.reading import holds_records
+from tfio.records.reading import Numbered, holds_records
 from tfio.records.sets import RecordSet
 from tfio.tensors.archives.filesystem import split_member
 from tfio.tensors.foreign import refuse_placeholder, start_of
@@ -25,6 +25,12 @@ from tfio.tensors.probes import split_query
 
 RECORDS = "tfrecord"  # the kind of a file that is no checkpoint
 _FILES_TO_SAMPLE = 8
+
+
+def uris_of(source: sets.Paths) -> list[str]:
+    if isinstance(source, Numbered):  # Each of its records would be taken for a path.
+        raise InvalidArgumentError("name the files, not what open_records returned for them")
+    return sets.as_uris(source)
 
 
 def identify(uris: list[str], *, models: bool = True) -> Match | RecordSet:

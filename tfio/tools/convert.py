@@ -16,7 +16,7 @@ from tfio.records import sets
 from tfio.tensors.layouts.base import Match
 from tfio.tensors.published import checking
 from tfio.tools import filters, targets
-from tfio.tools.contents import identify
+from tfio.tools.contents import identify, uris_of
 from tfio.tools.conversion import Conversion
 from tfio.tools.convert_tensors import convert_tensors
 
@@ -52,7 +52,7 @@ def convert(
     A safetensors target needs its checksums first. Unless the source's index has them, a local
     source is read twice. From a remote one, the target gets only those that the index has.
 
-    Examples, from anything that `read_records` takes, go to `NAME.parquet` with the columns of
+    Examples, from any files that `read_records` takes, go to `NAME.parquet` with the columns of
     `read_examples`. They are read twice if a feature first appears after the first row group.
     Parquet files or folders go to a record file as in `write_examples`, with a feature for each
     `key=value` folder. Records of any kind go to one too, unchanged. That is named `NAME.tfrecord`
@@ -65,7 +65,7 @@ def convert(
         tfio.convert("s3://bucket/model", "model.safetensors", short_names=True)
         tfio.convert("s3://bucket/train@8", "train.parquet", exclude="image/*")
     """
-    uris, spelled = sets.as_uris(source), as_uri(target)
+    uris, spelled = uris_of(source), as_uri(target)
     target = as_file(spelled)
     include, exclude = filters.as_patterns(include or ()), filters.as_patterns(exclude)
     for_tensors = {

@@ -50,7 +50,7 @@ class FeatureSummary:
         if self.problem:
             return None
         features = {}
-        for field in self._schema:
+        for field in sorted(self._schema, key=lambda field: field.name):
             name, (dtype, is_sequence) = field.name, layout_of(field.type)
             steps = self._steps.get(name, (0, 0)) if is_sequence else None
             lengths = self._lengths.get(name, (0, 0))

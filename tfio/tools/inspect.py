@@ -22,7 +22,7 @@ from tfio.tensors.layouts import saved_model
 from tfio.tensors.layouts.base import Contents, Match
 from tfio.tensors.pins import confirming, unless_replaced
 from tfio.tensors.source import TensorSource
-from tfio.tools.contents import RECORDS, identify, open_contents
+from tfio.tools.contents import RECORDS, identify, open_contents, uris_of
 from tfio.tools.frozen import FrozenMapping
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def inspect(uri: sets.Paths, *, progress: ProgressCallback | None = None) -> Ins
     """Describe a SavedModel, checkpoint or record file without reading any weights.
 
     Args:
-        uri: A SavedModel, anything that `open_checkpoint` or `read_records` takes.
+        uri: A SavedModel, or any location that `open_checkpoint` or `read_records` takes.
         progress: Called as `progress(done_bytes, total_bytes)` while a record file is read
             through for its records and features. An exception from it stops the work and is raised.
 
@@ -98,7 +98,7 @@ def inspect(uri: sets.Paths, *, progress: ProgressCallback | None = None) -> Ins
         shapes = {name: tensor.shape for name, tensor in report.tensors.items()}
     """
     with Progress(progress) as counter:
-        found = identify(sets.as_uris(uri))
+        found = identify(uris_of(uri))
         if isinstance(found, sets.RecordSet):
             return _describe_records(found, counter)
         report = _describe_model(found)

@@ -11,8 +11,7 @@ import numpy
 import pyarrow
 
 from tfio.core.errors import InvalidArgumentError
-from tfio.formats import limits
-from tfio.formats.examples import native
+from tfio.formats import limits, native
 from tfio.formats.examples.features import KINDS
 from tfio.formats.examples.flattening import FlatColumn, flatten, refusal
 
