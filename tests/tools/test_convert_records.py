@@ -210,6 +210,7 @@ def test_targets_that_are_mistakes(local_root):
         assert "expected NAME.safetensors" in fails("convert", model, f"{local_root}/{name}")
     assert "source itself" in fails("convert", source, f"{local_root}/m/../train.tfrecord")
     assert "source itself" in fails("convert", f"{local_root}/s", shards[1])
+    assert "checkpoint" not in fails("convert", f"{local_root}/absent", f"{local_root}/b.parquet")
     assert "one more source" in fails("convert", *shards)
     assert "Parquet already" in fails("convert", table, f"{local_root}/b.parquet")
     assert "a Parquet file" in fails("convert", table, f"{local_root}/b.safetensors")

@@ -77,18 +77,19 @@ def _batches(table: Any) -> Iterator[pyarrow.RecordBatch]:
         yield from batches
 
 
-def _batches_of_one(table: Any) -> Iterable[pyarrow.RecordBatch] | None:
+def _batches_of_one(table: Any) -> Any:
+    """An iterable of its batches, or None if it is no table."""
     if isinstance(table, pyarrow.RecordBatch):
         return [table]
     if isinstance(table, pyarrow.RecordBatchReader):
-        return iter(table)
+        return table
     try:
         if hasattr(type(table), "to_batches"):
-            return iter(table.to_batches())
+            return table.to_batches()
         if hasattr(table, "__arrow_c_stream__"):
-            return iter(pyarrow.RecordBatchReader.from_stream(table))
+            return pyarrow.RecordBatchReader.from_stream(table)
         if hasattr(table, "__arrow_c_array__") or hasattr(table, "__dataframe__"):
-            return iter(pyarrow.table(table).to_batches())
+            return pyarrow.table(table).to_batches()
     except _CONVERSION_ERRORS as error:
         raise InvalidArgumentError(f"pyarrow can't make a table of it: {error}") from error
     return None

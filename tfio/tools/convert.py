@@ -19,6 +19,7 @@ from tfio.tools import filters, targets
 from tfio.tools.contents import identify, uris_of
 from tfio.tools.conversion import Conversion
 from tfio.tools.convert_tensors import convert_tensors
+from tfio.writing.suffixes import is_prefix
 
 if TYPE_CHECKING:
     from tfio.tools.parquet import ParquetSet
@@ -75,15 +76,12 @@ def convert(
     }
     with Progress(progress) as counter:
         with checking(uris[0]):
-            found = _find(uris, may_be_data=targets.data_target_named(target) is not None)
+            found = _find(uris, target)
             if isinstance(found, Match):
                 form, opened = targets.target_for(target), found.open()
         if isinstance(found, Match):
             done = convert_tensors(
-                *(opened, found.kind, target, form, counter),
-                include=include,
-                exclude=exclude,
-                **for_tensors,
+                opened, found.kind, target, form, counter, include, exclude, **for_tensors
             )
         else:
             from tfio.tools.convert_records import convert_records  # A model needs no pyarrow.
@@ -95,11 +93,11 @@ def convert(
     return done if target == spelled else replace(done, uri=spelled)
 
 
-def _find(uris: list[str], *, may_be_data: bool) -> Match | sets.RecordSet | ParquetSet:
+def _find(uris: list[str], target: str) -> Match | sets.RecordSet | ParquetSet:
     try:
         return identify(uris, models=False)
     except (DataLossError, NotFoundError) as error:
-        if not may_be_data:
+        if not targets.data_target_named(target):
             raise
         if error.message == str(file_types.EMPTY) and error.uri in uris:  # It holds no records.
             return sets.find(uris)
@@ -107,4 +105,6 @@ def _find(uris: list[str], *, may_be_data: bool) -> Match | sets.RecordSet | Par
 
         if found := parquet.find(uris):
             return found
+        if isinstance(error, NotFoundError) and not is_prefix(target):
+            sets.find(uris)  # No model was meant, and this says what is missing.
         raise
