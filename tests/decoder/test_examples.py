@@ -74,6 +74,7 @@ def test_every_checksum_is_verified(tmp_path, size, number):
         list(tfio.read_examples(tmp_path / "r", ["other"]))
 
 
+@pytest.mark.core_workflow
 @pytest.mark.parametrize("size", [0, 1, 7, 8, 9, 1000, 20_000])
 def test_intact_records_are_found_in_c(size):
     """If its CRC were wrong, Python would take over, and be right but slow."""

@@ -2,7 +2,9 @@
 
 #include "wire.h"
 
-#if defined(__aarch64__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
 
@@ -10,9 +12,10 @@ enum { HEADER = 12, FOOTER = 4 };
 
 // A call into a library for each small record would cost more than decoding it.
 #if defined(__x86_64__)
+// `__builtin_cpu_supports` always says no when zig builds the wheels.
 static bool has_crc_instructions(void) {
-    __builtin_cpu_init();
-    return __builtin_cpu_supports("sse4.2");
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_SSE4_2;
 }
 
 static inline uint64_t add64(uint64_t crc, uint64_t word) {
