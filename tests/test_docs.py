@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
@@ -15,8 +14,8 @@ from tests.support import forks, needs
 from tests.support.files import run_python
 
 PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").glob("*.md"))]
-LARGE_LIBRARIES = ("torch", "jax")
-WHERE_CI_PUTS_THEM = str(needs.ROOT / ".tools" / "frameworks")
+LARGE_LIBRARIES = ("torch", "jax", "pandas", "polars", "duckdb")
+NEEDS_A_CLUSTER = "import ray"  # tests/adapters/ray_side.py runs these examples.
 MAKE_SAMPLES = """
 import numpy as np, tensorflow as tf
 values = np.random.default_rng(0)
@@ -69,10 +68,11 @@ def test_examples_run(page, samples, moto_root, tmp_path, tmp_path_factory, monk
     tfio.rmtree("s3://bucket")
     tfio.copytree(samples, "s3://bucket")
     wanted = [name for name in LARGE_LIBRARIES if f"import {name}" in page.read_text()]
-    absent = [n for n in wanted if not PathFinder.find_spec(n, [*sys.path, WHERE_CI_PUTS_THEM])]
-    runnable = [s for s in steps(page) if not any(f"import {name}" in s for name in absent)]
+    absent = [name for name in wanted if not needs.has_library(name)]
+    left_out = [NEEDS_A_CLUSTER, *(f"import {name}" for name in absent)]
+    runnable = [step for step in steps(page) if not any(text in step for text in left_out)]
     script = tmp_path_factory.mktemp("page") / "page.py"
-    opening = [f"import sys; sys.path.append({WHERE_CI_PUTS_THEM!r})"] if wanted else []
+    opening = [f"import sys; sys.path.append({needs.FRAMEWORKS!r})"] if wanted else []
     script.write_text("\n".join([*opening, *runnable]))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     if needs.WHOLE_SUITE:  # With the imports in the order that the page has.
@@ -83,7 +83,7 @@ def test_examples_run(page, samples, moto_root, tmp_path, tmp_path_factory, monk
         uses_tensorflow = re.search("import (tensorflow|keras)", script.read_text())
         finished = (forks.TENSORFLOW if uses_tensorflow else forks.PYTHON).run(script, cwd=tmp_path)
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    if len(runnable) < len(list(steps(page))):
+    if absent:
         needs.missing(f"the examples that need {' or '.join(absent)} were left out")
 
 

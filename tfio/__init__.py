@@ -36,6 +36,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tfio.bridge.host.enable import enable_tensorflow
+    from tfio.bridge.ray_data import ray_datasource
     from tfio.formats.examples.features import Feature
     from tfio.formats.saved_model import Signature, TensorSpec
     from tfio.native.loader import load_library
@@ -69,6 +70,7 @@ else:
     # Imported on first use, so that working with files loads neither NumPy nor protobuf.
     _MODULE_OF = {
         "enable_tensorflow": "tfio.bridge.host.enable",
+        "ray_datasource": "tfio.bridge.ray_data",
         "Signature": "tfio.formats.saved_model",
         "TensorSpec": "tfio.formats.saved_model",
         "TensorInfo": "tfio.tensors.checkpoint",
@@ -193,6 +195,7 @@ __all__ = [
     "parse_examples",
     "prune",
     "publish",
+    "ray_datasource",
     "read_examples",
     "read_records",
     "register",

@@ -3,11 +3,14 @@
 import collections
 import os
 import shutil
+import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+FRAMEWORKS = str(ROOT / ".tools" / "frameworks")  # Where CI puts PyTorch, Ray and the like.
 CORPUS = Path(os.environ.get("TFIO_TESTS_CORPUS", ROOT.parent / "shared" / "corpus"))
 REQUIRE_ALL = bool(os.environ.get("TFIO_TESTS_REQUIRE_ALL"))
 WHOLE_SUITE = bool(os.environ.get("TFIO_TESTS_WHOLE_SUITE"))
@@ -31,6 +34,10 @@ def missing(reason):
 def program(name):
     how = HOW_TO_GET.get(name, "install it")
     return shutil.which(name) or missing(f"{name} is not on PATH ({how})")
+
+
+def has_library(name):
+    return PathFinder.find_spec(name, [*sys.path, FRAMEWORKS]) is not None
 
 
 def summary(skipped):

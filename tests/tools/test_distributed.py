@@ -8,7 +8,7 @@ import pytest
 
 import tfio
 from tests.loaders.samples import sample
-from tests.support import needs
+from tests.support import labelled, needs
 
 
 @pytest.mark.exhaustive
@@ -28,3 +28,15 @@ def test_the_workers_of_the_dask_example_fetch_the_model_once(proxy):
     fetched = [int(n.replace(",", "")) for n in re.findall(r"fetched (\S+) bytes", printed)]
     assert len(fetched) == 2 and max(fetched) < size
     assert size <= sum(fetched) <= sum(request.bytes_down for request in proxy.log) < 1.05 * size
+
+
+@pytest.mark.integration
+def test_the_dask_workers_that_count_labels_fetch_the_data_once(proxy):
+    size = labelled.write(proxy.root)
+    proxy.log.clear()
+    command = [sys.executable, "-P", needs.ROOT / "examples" / "dask_label_counts.py", proxy.root]
+    printed = subprocess.check_output(command, text=True, timeout=200)
+    fetched = labelled.fetched_by_workers(printed)
+    print(f"of {size:,} bytes the workers fetched {fetched}")
+    assert len(fetched) == 2
+    assert size <= sum(fetched) <= sum(request.bytes_down for request in proxy.log) < 1.1 * size

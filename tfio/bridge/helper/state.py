@@ -39,7 +39,7 @@ class _Unloadable(Filesystem):
         self._reason = reason
 
     def translate_name(self, uri: str) -> str:
-        raise FailedPreconditionError(f"its plugin fails to load in the helper: {self._reason}")
+        raise FailedPreconditionError(f"its plugin fails to load in this worker: {self._reason}")
 
     def stat(self, path: str) -> Stat:
         raise FailedPreconditionError(self._reason)
