@@ -138,9 +138,10 @@ def test_a_late_feature_is_kept_and_a_later_file_is_not_read(ray, tmp_path, monk
     assert sorted(table["late"].to_pylist(), key=bool) == [None, None, [b"x"]]
 
 
-def test_a_type_that_differs_between_tasks_is_an_error(ray, tmp_path):
-    write(tmp_path / "0", score=[(1 << 60) + 1])
-    write(tmp_path / "1", score=pyarrow.array([0.5], "float32"))
+@pytest.mark.parametrize("unsampled", [0, 20])
+def test_a_type_that_differs_between_tasks_is_an_error(ray, tmp_path, unsampled):
+    for name, score in enumerate([(1 << 60) + 1, 0.5]):
+        write(tmp_path / str(name), id=range(unsampled + 1), score=[None] * unsampled + [score])
     with pytest.raises(tfio.InvalidArgumentError, match=r"changes its type.*score"):
         read(ray, tmp_path, override_num_blocks=2).take_all()
 

@@ -7,6 +7,7 @@ import functools
 import logging
 import math
 import pickle
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import pyarrow
 
+from tfio.bridge import ray_schemas
 from tfio.bridge.helper import fsspec_state, state
 from tfio.core import settings
 from tfio.core.errors import FailedPreconditionError, InvalidArgumentError
@@ -21,6 +23,7 @@ from tfio.core.interface import Capability
 from tfio.core.registry import REGISTRY, Mount, resolve
 from tfio.core.uri import absolute, hide_secrets
 from tfio.formats.errors import MissingPackageError
+from tfio.formats.examples import features
 from tfio.formats.examples.features import Columns
 from tfio.io.runtime.pool import run_all
 from tfio.records import sets, shards
@@ -50,8 +53,8 @@ def ray_datasource(source: sets.Paths, columns: Columns = None) -> Any:
 
     The files are found now, and divided by size into as many tasks as Ray asks for. A compressed
     file is never split. Dense numbers with a shape become tensor columns. A feature that is not in
-    the first examples is a column only in the blocks that have it, and its type is checked only
-    within each task; declare it to keep one schema.
+    the first examples is a column only in the blocks that have it; declare it to keep one
+    schema. One that changes its type is an error.
 
     Workers need tfio. They are sent what `configure` and `register` have set by now, **including
     any keys**, but no environment variables.
@@ -79,11 +82,13 @@ def ray_datasource(source: sets.Paths, columns: Columns = None) -> Any:
     sample = _sample(files, columns)
     rows = min(_BATCH_ROWS, _BATCH_BYTES * len(sample) // (sample.nbytes or 1)) or 1
     schema, setup = sample.schema, _pickled_setup()
+    chosen = features.chosen(columns)
+    dataset = None if chosen and all(chosen.values()) else secrets.token_hex(16)
 
     def task_for(parts: list[_Part], row_limit: int | None) -> Any:
         def read() -> Iterator[pyarrow.Table]:
             _adopt(setup)
-            return _blocks(parts, columns, schema, rows if schema.names else _SAMPLE_ROWS)
+            return _blocks(parts, columns, schema, rows if schema.names else _SAMPLE_ROWS, dataset)
 
         metadata = BlockMetadata(
             num_rows=None,
@@ -101,6 +106,8 @@ def ray_datasource(source: sets.Paths, columns: Columns = None) -> Any:
         def get_read_tasks(
             self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
         ) -> list[Any]:
+            if dataset:
+                ray_schemas.start()
             return [task_for(parts, per_task_row_limit) for parts in _divide(files, parallelism)]
 
     return ExamplesDatasource()
@@ -147,13 +154,15 @@ def _divide(files: Sequence[_File], tasks: int) -> Iterable[list[_Part]]:
 
 
 def _blocks(
-    parts: Sequence[_Part], columns: Columns, schema: pyarrow.Schema, rows: int
+    parts: Sequence[_Part], columns: Columns, schema: pyarrow.Schema, rows: int, dataset: str | None
 ) -> Iterator[pyarrow.Table]:
     for part in parts:
         for batch in read_examples(part.uris, columns, rows, part.shard):
             tables = [schema.empty_table(), pyarrow.table(batch)]
             try:  # Ray would make floats of both, if one file had integers and another floats.
                 table = pyarrow.concat_tables(tables, promote_options="default")
+                if dataset and table.schema != schema:
+                    ray_schemas.agree(dataset, table.schema)
             except pyarrow.ArrowTypeError as error:
                 problem = f"a feature changes its type: {error}"
                 raise InvalidArgumentError(problem, sets.label(part.uris)) from error
