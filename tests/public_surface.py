@@ -33,12 +33,13 @@ MODULES = ("tfio", "tfio.plugin", "tfio_plugins.adapters", "tfio_plugins.objects
 RETURNED = "Returned types"
 _SCHEMES_WITH_SETTINGS = ("s3", "gs", "az", "abfs", "http", "hdfs")
 _SPECIAL_METHODS = {
-    f"__{name}__" for name in ("contains", "enter", "getitem", "iter", "len", "sub")
+    f"__{name}__" for name in ("contains", "enter", "getitem", "getitems", "iter", "len", "sub")
 }
 _JSON_COMMANDS = (
     "inspect {0}/a",
     "inspect {0}/model",
     "inspect {0}/records",
+    "index {0}/records",
     "verify {0}/a",
     "verify {0}/damaged",
     "verify {0}/records",

@@ -19,7 +19,6 @@ pytestmark = pytest.mark.integration
 
 PAGE = (needs.ROOT / "docs" / "adapters.md").read_text()
 (THE_LINE,) = re.findall(r"(?m)^fsspec\.register_implementation\(.*", PAGE)
-WHERE_CI_PUTS_PANDAS = str(needs.ROOT / ".tools" / "frameworks")
 PANDAS = """
 import fsspec, pandas
 from tfio_plugins import adapters
@@ -51,9 +50,9 @@ def root(minio_root):
 
 
 def test_pandas(minio_root):
-    if not PathFinder.find_spec("pandas", [*sys.path, WHERE_CI_PUTS_PANDAS]):
+    if not PathFinder.find_spec("pandas", [*sys.path, needs.FRAMEWORKS]):
         needs.missing("pandas is not installed")
-    opening = f"import sys; sys.path.append({WHERE_CI_PUTS_PANDAS!r}); sys.modules['s3fs'] = None"
+    opening = f"import sys; sys.path.append({needs.FRAMEWORKS!r}); sys.modules['s3fs'] = None"
     done = run_python(opening + PANDAS.format(line=THE_LINE, path=minio_root.removeprefix("s3://")))
     assert done.stdout == "denied\n", done.stderr
     assert sorted(tree(minio_root)) == ["t.csv.gz", "t.parquet"]

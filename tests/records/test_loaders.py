@@ -11,7 +11,6 @@ from tests.records.framed import save
 from tests.support import needs
 
 pytestmark = pytest.mark.integration
-WHERE_CI_PUTS_THEM = str(needs.ROOT / ".tools" / "frameworks")
 TORCH = """
 from torch.utils.data import DataLoader
 for method, workers in (("fork", 2), ("spawn", 1)):
@@ -37,14 +36,14 @@ assert sorted([*found, *second]) == expected
 
 @pytest.mark.parametrize("library", ["torch", "grain"])
 def test_loader(library, s3_root):
-    if not PathFinder.find_spec(library, [*sys.path, WHERE_CI_PUTS_THEM]):
+    if not PathFinder.find_spec(library, [*sys.path, needs.FRAMEWORKS]):
         needs.missing(f"{library} is not installed (pip install {library})")
     for part in range(2):
         save(f"{s3_root}/{part}", [b"%02d" % n for n in range(40 * part, 40 * part + 40)])
     tfio.index_records(f"{s3_root}/0")
     start = f"""
 import sys, tfio
-sys.path.append({WHERE_CI_PUTS_THEM!r})
+sys.path.append({needs.FRAMEWORKS!r})
 records, expected = tfio.open_records(sys.argv[1]), [b"%02d" % n for n in range(80)]
 assert records[0] == b"00"  # So a fork inherits an open file.
 """

@@ -18,7 +18,6 @@ from tests.support import forks, needs
 from tests.support.files import read, run_python, write
 from tests.tools.tables import random_table, rows_in
 
-FRAMEWORKS = str(needs.ROOT / ".tools" / "frameworks")
 TENSORFLOW = """
 import pickle, tensorflow as tf
 
@@ -141,10 +140,10 @@ def test_forms_of_a_table(uri, form):
 @pytest.mark.integration
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_data_frames(tmp_path, library):
-    if not PathFinder.find_spec(library, [FRAMEWORKS]):
+    if not PathFinder.find_spec(library, [needs.FRAMEWORKS]):
         needs.missing(f"{library} is not installed")
     code = f"""
-import sys; sys.path.append({FRAMEWORKS!r})
+import sys; sys.path.append({needs.FRAMEWORKS!r})
 import tfio, {library} as library
 frame = library.DataFrame(dict(x=[0.5, None], s=["a", "b" * 20], l=[[1, 2], []]))
 if library.__name__ == "pandas":
