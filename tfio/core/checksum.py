@@ -49,11 +49,13 @@ class Checksum:
         parts: For a composite checksum, as S3 keeps of a multipart upload, the exact size of each
             part. `value` is then the checksum of the parts' checksums, one after the other. A CRC
             of the whole file is accepted too, since not every store says which kind it has.
+        prefix: Bytes that a digest covers before the file's own, such as Git's `blob SIZE\\0`.
     """
 
     algorithm: str
     value: bytes
     parts: tuple[int, ...] = ()
+    prefix: bytes = b""
 
     ALGORITHMS: ClassVar[tuple[str, ...]] = tuple(_WIDTHS)
     """`crc32c`, `crc32`, `crc64nvme`, `sha256`, `sha1`, `sha512` and `md5`. Where a store has
@@ -62,6 +64,8 @@ class Checksum:
     def __post_init__(self) -> None:
         if len(self.value) != _width(self.algorithm):
             raise InvalidArgumentError(f"{len(self.value)} bytes are no {self.algorithm} checksum")
+        if self.prefix and (self.parts or self.algorithm in CRCS):
+            raise InvalidArgumentError("only a digest of the whole file can have a prefix")
 
     @classmethod
     def of(cls, algorithm: str, data: Bytes) -> Checksum:

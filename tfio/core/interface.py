@@ -127,7 +127,8 @@ class RandomAccessFile(_Table):
     size: int
     """Required. tfio never asks for bytes beyond it."""
     version: str | None = None
-    """Differs whenever the content does. With it, cached blocks outlive this handle."""
+    """Differs whenever the content does. With it, cached blocks outlive this handle. A host's
+    files that give the same `sha256:` and 64 hex digits share their blocks in the disk cache."""
     leading_bytes: bytes = b""
     """The start of the file, if opening it brought that along."""
     is_fetched: bool = False
@@ -136,6 +137,8 @@ class RandomAccessFile(_Table):
     """The size of the blocks that it fetches whole, if any. tfio then reads in multiples of it."""
     content_encoding: str | None = None
     """The `Content-Encoding` of the bytes that reads give, such as `gzip`."""
+    cooperative: ClassVar[bool] = False
+    """Whether reads are as `Filesystem.cooperative` describes, even if other calls are not."""
 
     @abstractmethod
     def read_into(self, offset: int, buffer: memoryview) -> int:
@@ -252,6 +255,15 @@ class Filesystem(_Table):
 
         tfio compares these, so that it never copies or moves a tree into itself. An empty host
         matches any host. The default, None, means that `path` is the only spelling.
+        """
+        return None
+
+    def pinned_uri(self, path: str) -> str | None:
+        """Return a URI at which `path` stays as it is now, such as that of a branch's commit.
+
+        Loads and copies ask once, and read all their files there. `path` need not exist. End the
+        URI with `/` if it can only be a directory, which spares looking for files beside it.
+        The default, None, means that there is no such URI.
         """
         return None
 

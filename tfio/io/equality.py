@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 
 from tfio.core.checksum import Checksum
@@ -18,12 +19,13 @@ _QUICKLY_HASHED_BYTES = 16 << 20
 # The default part sizes of common clients, boto3's and the AWS CLI's first.
 _PART_BYTES = [mebibytes << 20 for mebibytes in (8, 16, 5, 10, 15, 32, 50, 64, 100, 128, 256, 512)]
 _MOST_GUESSES = 3
+_kind_of = operator.attrgetter("algorithm", "parts", "prefix")
 
 
 def provably_different(first: Stat, second: Stat) -> bool:
     """Whether two files differ in size, or in checksums of one kind."""
     one, other = stated_checksum(first), stated_checksum(second)
-    if one and other and (one.algorithm, one.parts) == (other.algorithm, other.parts):
+    if one and other and _kind_of(one) == _kind_of(other):
         return first.size != second.size or one.value != other.value
     return first.size != second.size
 

@@ -1,13 +1,14 @@
-"""Whether two URIs name one place, or one lies within the other."""
+"""Which place a URI names: whether it is another's, lies within it, or can move."""
 
 from __future__ import annotations
 
 from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
 from tfio.core.errors import Code
-from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.interface import Capability, implements
+from tfio.core.registry import as_uri, resolve
 from tfio.io.files import isdir
+from tfio.io.layers.calls import look_up
 
 
 def path_within(inner: str, outer: str) -> str | None:
@@ -37,6 +38,18 @@ def as_file(uri: str) -> str:
         if resolve(file).path == location.path and isdir(f"{scheme}:///") and not isdir(uri):
             return file
     return uri
+
+
+def pinned(path: uris.PathArg) -> str:
+    """The URI at the commit or digest that its branch or tag has now. Others stay as they are.
+
+    Whatever reads several files of a model calls this first, and then uses only the result.
+    """
+    uri = as_uri(path)
+    if not uris.scheme_of(uri) or not implements((at := resolve(uri)).filesystem, "pinned_uri"):
+        return uri
+    fixed = look_up(at, lambda filesystem, path: filesystem.pinned_uri(path)) or uri
+    return fixed if uris.may_be_file(uri) else uris.join(fixed, "")
 
 
 def canonical(uri: str) -> tuple[str, str, str]:

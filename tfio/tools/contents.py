@@ -11,6 +11,7 @@ from tfio.core.errors import (
 from tfio.core.uri import basename, join, parent
 from tfio.formats import file_types, records, state
 from tfio.formats.errors import UnknownFormatError
+from tfio.io.places import pinned
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
 from tfio.records import sets
@@ -30,7 +31,12 @@ _FILES_TO_SAMPLE = 8
 def uris_of(source: sets.Paths) -> list[str]:
     if isinstance(source, Numbered):  # Each of its records would be taken for a path.
         raise InvalidArgumentError("name the files, not what open_records returned for them")
-    return sets.as_uris(source)
+    return pinned_if_one(sets.as_uris(source))
+
+
+def pinned_if_one(uris: list[str]) -> list[str]:
+    """Several are record files, of which there may be too many to ask about each."""
+    return [pinned(uris[0])] if len(uris) == 1 else uris
 
 
 def identify(uris: list[str], *, models: bool = True) -> Match | RecordSet:

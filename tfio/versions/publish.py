@@ -11,7 +11,7 @@ from tfio.core.errors import InvalidArgumentError, as_error
 from tfio.core.registry import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats import manifest, names, signature
-from tfio.io.places import path_within
+from tfio.io.places import path_within, pinned
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.io.trees import scan
@@ -84,7 +84,7 @@ def publish(
         raise InvalidArgumentError(f"a note is text of up to {_LONGEST_NOTE:,} characters")
     private = None if key is None else PrivateKey(key, password)
     with Progress(progress) as counter, contextlib.ExitStack() as stack:
-        with checking(source) as manifests:
+        with checking(source := pinned(source)) as manifests:
             model = Source(source, locate(source, models=True))
             if model.is_whole_folder and path_within(base, pending.plain(model.folder)) is not None:
                 raise InvalidArgumentError(f"can't be published inside itself, at {base}", source)

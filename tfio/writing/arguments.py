@@ -11,6 +11,7 @@ from tfio.core import glob
 from tfio.core import uri as uris
 from tfio.core.defaults import ABSENT, ignoring
 from tfio.core.errors import (
+    AbortedError,
     Code,
     InvalidArgumentError,
     IsDirectoryError,
@@ -23,7 +24,7 @@ from tfio.core.registry import resolve
 from tfio.core.uri import may_be_file
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
-from tfio.io.places import as_file, path_within
+from tfio.io.places import as_file, path_within, pinned
 from tfio.io.runtime.pool import alongside, run_all
 from tfio.io.runtime.progress import SILENT, Progress
 from tfio.io.trees import is_link
@@ -69,7 +70,8 @@ def _interpret(
     """What finds the files to copy, and the folder that they go to."""
     if "" in (*sources, target):
         raise InvalidArgumentError("a path is empty")
-    sources = [as_file(source) for source in sources]
+    given = [as_file(source) for source in sources]
+    sources = _pinned_together(given)
     if "." in uris.split(target)[1]:  # `memory://name` may mean a new folder, but not `name.npz`.
         target = as_file(target)
     with alongside(functools.partial(run_all, _stat_unless_prefix, sources)) as looking:
@@ -88,8 +90,18 @@ def _interpret(
     if into and occupant and not occupant.is_directory:
         raise NotDirectoryError("is a file, where a directory is needed", target)
     into = into or bool(occupant and occupant.is_directory)
-    select = functools.partial(_select, dict(zip(sources, found, strict=True)), target, into)
+    stats = dict(zip(sources, found, strict=True))
+    spellings = dict(zip(sources, given, strict=True))
+    select = functools.partial(_select, stats, spellings, target, into)
     return select, target if into else uris.parent(target)
+
+
+def _pinned_together(sources: list[str]) -> list[str]:
+    """Several may be files of one model, so all must have held at one moment."""
+    found = run_all(pinned, sources)
+    if len(sources) > 1 and found != sources and run_all(pinned, sources) != found:
+        raise AbortedError("a source changed as the copy began; copy again", sources[0])
+    return found
 
 
 def _through_journals(sources: list[str]) -> list[str]:
@@ -118,14 +130,16 @@ def _readable_checkpoint(prefix: str) -> list[str]:
     return []
 
 
-def _select(sources: Mapping[str, Stat | None], target: str, into: bool) -> Selection:
+def _select(
+    sources: Mapping[str, Stat | None], spellings: Mapping[str, str], target: str, into: bool
+) -> Selection:
     folder = target if into else uris.parent(target)
     wanted: dict[str, str] = {}
     directories: list[str] = []
     listed: dict[str, Entry] = {}
     for source, stat in sources.items():
         is_folder = stat is not None and stat.is_directory
-        name = _name_of(source) if into else uris.basename(target)
+        name = _name_of(spellings[source]) if into else uris.basename(target)
         if is_folder:
             name = name if len(sources) > 1 else ""
             tree = trees.scan_to_copy(source, uris.join(folder, name))

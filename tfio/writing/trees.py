@@ -22,7 +22,7 @@ from tfio.core.registry import Location, as_uri, resolve
 from tfio.core.uri import PathArg
 from tfio.io import files
 from tfio.io.layers.calls import run_once
-from tfio.io.places import as_file, path_within
+from tfio.io.places import as_file, path_within, pinned
 from tfio.io.read.block_cache import flush_caches
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.io.trees import Tree, is_link, scan
@@ -79,7 +79,7 @@ def copytree(source: PathArg, target: PathArg, *, progress: ProgressCallback | N
     Raises `InvalidArgumentError` if one directory lies within the other, and `AbortedError` if
     another writer changes a model on either side meanwhile; copy again.
     """
-    source, target = as_uri(source), as_uri(target)
+    source, target = pinned(source), as_uri(target)
     copy_files(lambda: _selection(scan_to_copy(source, target)), target, Progress(progress))
 
 

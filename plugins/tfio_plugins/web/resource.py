@@ -37,7 +37,7 @@ def quoted(url: str) -> str:
     return root + quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", rest), safe="%/?&=:@!$'()*+,;")
 
 
-def _is_same_server(first: SplitResult, later: SplitResult) -> bool:
+def is_same_server(first: SplitResult, later: SplitResult) -> bool:
     """The same scheme, host and port, or an upgrade to https on the usual ports."""
     old, new = ((url.scheme, url.port or _DEFAULT_PORTS[url.scheme]) for url in (first, later))
     is_upgrade = (old, new) == (("http", 80), ("https", 443))
@@ -58,7 +58,10 @@ def _reason(response: Response, body: bytes, sent: Iterable[str]) -> str:
 
 
 class Resource:
-    """Remembers where the URL's redirects ended, until that address fails."""
+    """Remembers where the URL's redirects ended, until that address fails.
+
+    Another scheme overrides `options`, `credentials` and `refusal`.
+    """
 
     def __init__(self, url: str) -> None:
         self._url = self._target = url
@@ -82,11 +85,19 @@ class Resource:
         except tfio.OutOfRangeError:  # An empty file has no first byte.
             return self.get({})
 
-    def _credentials(self, url: SplitResult) -> dict[str, str]:
+    def options(self) -> ConnectionOptions:
+        trust = Trust(ca_file=SETTINGS[self._parts.scheme][0].value(self._url))
+        return ConnectionOptions.configured(trust, HOST_SETTINGS, self._url)
+
+    def refusal(self, response: Response, reason: str) -> tfio.Error:
+        """The error for a reply that is no success. `reason` is the server's, less any secret."""
+        return response.error(reason)
+
+    def credentials(self, url: SplitResult) -> dict[str, str]:
         """The `headers` setting and the login go only to the server that the user named."""
         first, headers = self._parts, dict[str, str]()
         logins = [url]
-        if _is_same_server(first, url):
+        if is_same_server(first, url):
             scope = f"{first.scheme}://{first.netloc.rpartition('@')[2]}"
             headers.update(SETTINGS[first.scheme][1].value(scope) or {})
             logins.append(first)
@@ -95,14 +106,12 @@ class Resource:
         return headers
 
     def _follow(self, url: str, headers: Mapping[str, str]) -> Response:
-        scheme = self._parts.scheme
-        trust = Trust(ca_file=SETTINGS[scheme][0].value(self._url))
-        options = ConnectionOptions.configured(trust, HOST_SETTINGS, self._url)
+        scheme, options = self._parts.scheme, self.options()
         for _ in range(_MAX_REDIRECTS):
             parts = urlsplit(url)
             if parts.scheme not in ("https", scheme) or not parts.hostname:
                 raise tfio.InvalidArgumentError(f"won't follow a {scheme} request to {url}")
-            credentials = self._credentials(parts)
+            credentials = self.credentials(parts)
             response = send("GET", url, {**credentials, **headers}, (), options)
             if response.status in (200, 206):
                 self._target = url
@@ -113,7 +122,7 @@ class Resource:
             if response.status not in (301, 302, 303, 307, 308):
                 values = [pair.partition("=")[2] for pair in parts.query.split("&")]
                 sent = [*credentials.values(), *values, self._parts.password or ""]
-                raise response.error(_reason(response, body, sent)[:_REASON_CHARACTERS])
+                raise self.refusal(response, _reason(response, body, sent)[:_REASON_CHARACTERS])
             url = quoted(urljoin(url, response.headers.get("Location", "")))
             if urlsplit(url).path == parts.path + "/":
                 raise IsADirectoryError("is a directory")

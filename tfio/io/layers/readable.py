@@ -56,7 +56,8 @@ class OpenFile:
     def read_some(self, offset: int, buffers: Sequence[memoryview]) -> int:
         """Fill a leading part of the buffers, which nothing touches once this has returned."""
         location = self.location
-        read = self._read if location.filesystem.cooperative else self._read_on_worker
+        is_cooperative = location.filesystem.cooperative or self.file.cooperative
+        read = self._read if is_cooperative else self._read_on_worker
         try:
             if is_direct(location):
                 with contextlib.suppress(*TRANSIENT):

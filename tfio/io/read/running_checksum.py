@@ -123,7 +123,7 @@ class RunningChecksum:
     def _part(self, number: int) -> _Part:
         assert self._expected
         return self._parts.get(number) or self._parts.setdefault(
-            number, _Part(self._expected.algorithm, *self._bounds[number : number + 2])
+            number, _Part(self._expected, *self._bounds[number : number + 2])
         )
 
     def _distribute(self, offset: int, buffers: Sequence[Bytes], lent: bool) -> None:
@@ -187,9 +187,10 @@ class _Part:
     `_position`.
     """
 
-    def __init__(self, algorithm: str, start: int, end: int) -> None:
-        self._kind = CRCS.get(algorithm, CRCS["crc32c"])
-        self._digest = None if algorithm in CRCS else hashlib.new(algorithm, usedforsecurity=False)
+    def __init__(self, expected: Checksum, start: int, end: int) -> None:
+        name, prefix = expected.algorithm, expected.prefix
+        self._kind = CRCS.get(name, CRCS["crc32c"])
+        self._digest = None if name in CRCS else hashlib.new(name, prefix, usedforsecurity=False)
         self._start, self._end = start, end
         self._hashed = self._position = start
         self._crc = 0

@@ -11,6 +11,7 @@ from tfio.core.errors import InvalidArgumentError
 from tfio.core.registry import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats.saved_model import MetaGraph
+from tfio.io.places import pinned
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.tensors.layouts.base import Contents
@@ -82,6 +83,7 @@ def diff(
                 opened.callback(contents.source.close)
             return contents
 
+        a, b = run_all(pinned, (a, b))
         old, new = run_all(open_side, (a, b))
         parts = _compare_the_rest(a, b, old, new, quick)
         parts.append(compare_tensors(old.source, new.source, options, counter))

@@ -8,11 +8,13 @@ import hashlib
 import logging
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 
 from tfio.core.interface import Capability
 from tfio.core.registry import Location
 from tfio.core.settings import DISK_CACHE, DISK_CACHE_BYTES, STALL_TIMEOUT
+from tfio.core.uri import split
 from tfio.io.read.disk_cache import locks
 from tfio.io.read.disk_cache.block_file import BlockFile, cut
 from tfio.io.read.disk_cache.space import Space, remove
@@ -24,6 +26,7 @@ BLOCK_BYTES = 8 << 20
 _ENTRY_BLOCKS = 8
 _BLOCK_OVERHEAD = 4096  # Its checksums take one more block of the disk.
 _MOST_AMPLIFICATION = 16  # A read does not fetch a block that is this many times its size.
+_CONTENT_HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 Fetch = Callable[[int, Sequence[memoryview]], None]
 
@@ -46,7 +49,9 @@ def cached_file(location: Location, size: int, version: str | None) -> CachedFil
         _warn_once(root, error.strerror or str(error))
         return None
     endpoints = [location.setting(s) for s in mount.scheme.settings if s.name == "endpoint"]
-    name = mount.plugin.name, mount.scheme.name, endpoints, location.path, version, size
+    # So a file stays cached when a commit changes only others.
+    place = split(location.uri)[1] if _CONTENT_HASH.fullmatch(str(version)) else location.path
+    name = mount.plugin.name, mount.scheme.name, endpoints, place, version, size
     key = hashlib.blake2b(ascii(name).encode(), digest_size=20).hexdigest()
     return CachedFile(space, key, size, location.setting(STALL_TIMEOUT))
 
