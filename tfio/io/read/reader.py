@@ -39,7 +39,7 @@ class EncodedFileError(InvalidArgumentError):
 def _hints(prefetch: int | None) -> dict[str, Any]:
     if prefetch is None:
         return {}
-    # HTTP opens a file by reading from it, and takes 0 for its usual amount.
+    # Some plugins open a file by reading from it, and take 0 for their usual amount.
     return {"prefetch": prefetch > 0, "prefetch_bytes": max(prefetch, 1)}
 
 
