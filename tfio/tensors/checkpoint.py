@@ -15,10 +15,12 @@ from tfio.core.fork import cached_property
 from tfio.core.uri import PathArg, hide_secrets
 from tfio.formats import dtypes, object_graph
 from tfio.formats.entry import tensor_error
+from tfio.io.places import pinned
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress, ProgressCallback
-from tfio.tensors import indexing, streaming
+from tfio.tensors import frameworks, indexing, streaming
 from tfio.tensors.archives.archive import Archive
+from tfio.tensors.frameworks import Tensor
 from tfio.tensors.layouts.base import Match
 from tfio.tensors.locate import locate
 from tfio.tensors.probes import errors_name
@@ -53,15 +55,16 @@ class Checkpoint:
     damage, and `AbortedError` once the checkpoint has been replaced and the old values are gone.
     """
 
-    def __init__(self, source: TensorSource, verify: bool = True) -> None:
+    def __init__(self, source: TensorSource, verify: bool = True, framework: str = "numpy") -> None:
         self._source = source
         self._verify = verify
+        self._framework = framework
 
     def __repr__(self) -> str:
         return f"<tfio.Checkpoint {hide_secrets(self.uri)!r}, {len(self._source.entries)} tensors>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._source, self._verify)
+        return type(self), (self._source, self._verify, self._framework)
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +93,7 @@ class Checkpoint:
         entries = self._source.entries.items()
         return MappingProxyType({name: info(e.dtype, e.shape, e.size) for name, e in entries})
 
-    def read(self, name: str, index: Any = None) -> Array:
+    def read(self, name: str, index: Any = None) -> Tensor:
         """Read the tensor `name`, or the part that `index` selects, fetching only those rows.
 
         `index` is made of integers, slices and `...`, such as `numpy.s_[100:200]`. Rows are
@@ -99,7 +102,9 @@ class Checkpoint:
         """
         return self.read_many({name: index})[name]
 
-    def read_many(self, names: Iterable[str] | Mapping[str, Any] | None = None) -> dict[str, Array]:
+    def read_many(
+        self, names: Iterable[str] | Mapping[str, Any] | None = None
+    ) -> dict[str, Tensor]:
         """Read several tensors in parallel, and return them by name.
 
         By default all are read, except variants and resources, which can't be arrays. A mapping
@@ -128,9 +133,10 @@ class Checkpoint:
             part = arrays[name][selection]
             is_all = part.flags.c_contiguous and part.size == arrays[name].size
             arrays[name] = part if is_all else part.copy()
-        return {name: arrays[name] for name in chosen}
+        arrays = {name: arrays[name] for name in chosen}
+        return frameworks.convert(arrays, self._framework)
 
-    def stream(self, names: Iterable[str] | None = None) -> Iterator[tuple[str, Array]]:
+    def stream(self, names: Iterable[str] | None = None) -> Iterator[tuple[str, Tensor]]:
         """Yield (name, array) pairs, holding at most the largest tensor plus `transfer_bytes`.
 
         They come in the order of `names`, and by default in the order stored.
@@ -142,7 +148,8 @@ class Checkpoint:
         if names is None:
             entries = self._source.entries
             chosen.sort(key=lambda name: (entries[name].shard, entries[name].offset))
-        return streaming.stream(self._source.for_one_pass(), chosen, self._verify)
+        pairs = streaming.stream(self._source.for_one_pass(), chosen, self._verify)
+        return frameworks.convert_each(pairs, self._framework)
 
     def object_graph(self) -> tuple[object_graph.ObjectNode, ...] | None:
         """The saved objects, the root first; or None for a name-based checkpoint."""
@@ -181,16 +188,17 @@ def _indexes_in(names: object) -> dict[str, Any]:
     return {name: at for name, at in pairs if at is not None and not isinstance(at, TensorInfo)}
 
 
-def open_checkpoint(uri: PathArg, *, verify: bool = True) -> Checkpoint:
+def open_checkpoint(uri: PathArg, *, verify: bool = True, framework: str = "numpy") -> Checkpoint:
     """Read a checkpoint's index, and return a `Checkpoint` that fetches tensors on demand.
 
-    `uri` and `verify` are as for `load_checkpoint`, and so are the errors.
+    `uri`, `verify` and `framework` are as for `load_checkpoint`, and so are the errors.
 
         with tfio.open_checkpoint("s3://bucket/run") as checkpoint:
             shapes = {name: info.shape for name, info in checkpoint.tensors.items()}
     """
-    with checking(uri, enabled=verify):
-        return Checkpoint(locate(uri).open(), verify)
+    frameworks.require(framework)
+    with checking(uri := pinned(uri), enabled=verify):
+        return Checkpoint(locate(uri).open(), verify, framework)
 
 
 def load_checkpoint(
@@ -199,17 +207,23 @@ def load_checkpoint(
     verify: bool = True,
     progress: ProgressCallback | None = None,
     mmap: bool = False,
-) -> dict[str, Array]:
-    """Read all of a checkpoint's tensors in parallel, and return them as NumPy arrays by name.
+    framework: str = "numpy",
+) -> dict[str, Tensor]:
+    """Read all of a checkpoint's tensors in parallel, and return them by name.
 
     `uri` is a checkpoint's prefix, any of its files, its folder, a SavedModel, or a file in
     another format that tfio reads. Strings become object arrays of bytes. Entries that can't be
     arrays, such as a saved iterator, are left out. `verify=False` skips the tensors' checksums,
     and a published version's manifest. `progress(done, total)` is called with counts of bytes.
 
+    They are NumPy arrays, or with `framework="torch"` or `"jax"` that framework's tensors, which
+    on the CPU use the memory that was read into. What it can't hold exactly stays a NumPy array:
+    strings, types that it lacks, and in JAX 64-bit types unless `jax_enable_x64` is set.
+
     With `mmap=True` the arrays are read-only and may be unaligned. They are views of a local file
     or of the disk cache, so processes share one copy; without either, they are private copies.
-    A mapped local file must not be rewritten in place.
+    A mapped local file must not be rewritten in place. PyTorch has no read-only tensors, so it
+    always gets copies, as JAX does of unaligned ones.
 
     Raises `NotFoundError` if there is no checkpoint or a file of it is missing,
     `InvalidArgumentError` if `uri` could mean several, `DataLossError` for damage, and
@@ -217,13 +231,14 @@ def load_checkpoint(
 
         arrays = tfio.load_checkpoint("s3://bucket/run/ckpt-1")
     """
-    with checking(uri, enabled=verify):
+    frameworks.require(framework)
+    with checking(uri := pinned(uri), enabled=verify):
         match = locate(uri, for_loading=True)
         if verify and _checksum_archive(match):
             match = locate(uri, for_loading=True)  # Its files were opened with no checksums.
         is_plain = progress is None and not mmap
         if is_plain and (loaded := match.layout.load(match, verify)) is not None:
-            return loaded
+            return frameworks.convert(loaded, framework)
         source = match.open()
     with Checkpoint(source, verify) as checkpoint:
         source.mapped = mmap
@@ -235,7 +250,7 @@ def load_checkpoint(
     if mmap:  # Copies too, so that a program behaves the same wherever its model is.
         for array in arrays.values():
             array.flags.writeable = False
-    return arrays
+    return frameworks.convert(arrays, framework)
 
 
 def _checksum_archive(match: Match) -> bool:
