@@ -24,6 +24,7 @@ def _ending(uri: str) -> str:
 @click.option("--no-optimizer-slots", is_flag=True, help="Leave out moments and other slots.")
 @click.option("--short-names", is_flag=True, help="Shorten object-graph names that stay unique.")
 @click.option("--variable-names", is_flag=True, help="Use the variables' own names, from inspect.")
+@click.option("--dtype", metavar="TYPE", help="Narrow floating-point tensors, as to bf16 or fp16.")
 @output.json_option
 def command(
     sources: tuple[str, ...],
@@ -33,6 +34,7 @@ def command(
     no_optimizer_slots: bool,
     short_names: bool,
     variable_names: bool,
+    dtype: str | None,
     as_json: bool,
 ) -> None:
     """Write a model, record files or Parquet in another format.
@@ -42,6 +44,9 @@ def command(
 
     A pattern chooses tensors or features. It may hold * ? and [set], is tried on a tensor's full
     and short name, and may be given more than once.
+
+    --dtype rounds to float32, float16, bfloat16 or a float8 type such as float8_e4m3fn. It never
+    widens, and it fails if a value would become infinite or NaN.
     """
     from tfio.tools.convert import convert
 
@@ -61,6 +66,7 @@ def command(
             no_optimizer_slots=no_optimizer_slots,
             short_names=short_names,
             variable_names=variable_names,
+            dtype=dtype,
             progress=bar,
         )
     if as_json:
@@ -69,6 +75,6 @@ def command(
     for name, reason in done.skipped.items():
         output.line(f"skipped {name}: {reason}")
     count, noun = (len(done.names), "tensor") if done.records is None else (done.records, "record")
-    output.line(
-        f"{done.uri}: {done.format}, {output.counted(count, noun)}, {output.size(done.size)}"
-    )
+    narrowed = "" if done.narrowed is None else f" ({len(done.narrowed):,} narrowed)"
+    amount = f"{output.counted(count, noun)}{narrowed}, {output.size(done.size)}"
+    output.line(f"{done.uri}: {done.format}, {amount}")

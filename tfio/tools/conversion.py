@@ -15,9 +15,11 @@ class Conversion:
         format: "safetensors", "npz", "checkpoint", "parquet" or "tfrecord".
         names: Each tensor's or column's name in the source, and its name in the target. It is
             empty for records that were copied as they are.
-        size: The bytes of the tensors, or the uncompressed bytes of the records read or written.
+        size: The bytes of the tensors written, or the uncompressed bytes of the records.
         skipped: Each string or variant that the target can't hold, and why.
         records: The number of records or rows, or None for a model.
+        narrowed: Each tensor that `dtype` changed, with its name and dtype in the source. It is
+            None without `dtype`.
     """
 
     uri: str = field(repr=False)  # it may hold a password
@@ -26,3 +28,4 @@ class Conversion:
     size: int
     skipped: Mapping[str, str]
     records: int | None = None
+    narrowed: Mapping[str, str] | None = None

@@ -15,7 +15,7 @@ from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.records import sets
 from tfio.tensors.layouts.base import Match
 from tfio.tensors.published import checking
-from tfio.tools import filters, targets
+from tfio.tools import filters, narrowing, targets
 from tfio.tools.contents import identify, uris_of
 from tfio.tools.conversion import Conversion
 from tfio.tools.convert_tensors import convert_tensors
@@ -34,13 +34,19 @@ def convert(
     no_optimizer_slots: bool = False,
     short_names: bool = False,
     variable_names: bool = False,
+    dtype: object = None,
     progress: ProgressCallback | None = None,
 ) -> Conversion:
     """Write a model, record files or Parquet in the format that `target`'s name says.
 
     For a model, `target` is `NAME.safetensors`, `NAME.npz` or a checkpoint's prefix. Tensors are
-    streamed and never cast; strings and variants that the format can't hold are reported in
-    `skipped`. The target replaces an earlier one, sharded or not; a failure leaves that as it was.
+    streamed; strings and variants that the format can't hold are reported in `skipped`. The target
+    replaces an earlier one, sharded or not; a failure leaves that as it was.
+
+    Values change only with `dtype`: float32, float16, bfloat16 or a signed float8 type, given by a
+    name such as "bf16" or as a framework's dtype. Floating-point tensors that are at least as wide
+    are rounded to it, to the nearest value and with ties to even. All others stay as they are. A
+    value that would become infinite or NaN raises `InvalidArgumentError`.
 
     `include` and `exclude` are names or wildcard patterns, tried on full and short names; and on
     variable names too if they match neither, or with `variable_names`.
@@ -51,7 +57,8 @@ def convert(
     Safetensors metadata is kept in a safetensors target; any other logs a warning.
 
     A safetensors target needs its checksums first. Unless the source's index has them, a local
-    source is read twice. From a remote one, the target gets only those that the index has.
+    source is read twice. From a remote one, the target gets only those that the index has, and
+    none if `dtype` changes a tensor.
 
     Examples, from any files that `read_records` takes, go to `NAME.parquet` with the columns of
     `read_examples`. They are read twice if a feature first appears after the first row group.
@@ -69,6 +76,9 @@ def convert(
     uris, spelled = uris_of(source), as_uri(target)
     target = as_file(spelled)
     include, exclude = filters.as_patterns(include or ()), filters.as_patterns(exclude)
+    narrow_to = None if dtype is None else narrowing.target_dtype(dtype)
+    if narrow_to and not (form := targets.target_named(target)).holds_dtype(narrow_to):
+        raise InvalidArgumentError(f"{narrow_to} can't be written to {form.name}", target)
     for_tensors = {
         "no_optimizer_slots": no_optimizer_slots,
         "short_names": short_names,
@@ -81,13 +91,22 @@ def convert(
                 form, opened = targets.target_for(target), found.open()
         if isinstance(found, Match):
             done = convert_tensors(
-                opened, found.kind, target, form, counter, include, exclude, **for_tensors
+                opened,
+                found.kind,
+                target,
+                form,
+                counter,
+                include,
+                exclude,
+                narrow_to,
+                **for_tensors,
             )
         else:
             from tfio.tools.convert_records import convert_records  # A model needs no pyarrow.
 
             data_form = targets.data_target_for(target)
-            if given := [name for name, is_set in for_tensors.items() if is_set]:
+            options = {**for_tensors, "dtype": narrow_to}
+            if given := [name for name, is_set in options.items() if is_set]:
                 raise InvalidArgumentError(f"{given[0]} is for models, and this is none", found.uri)
             done = convert_records(found, target, data_form, include, exclude, counter)
     return done if target == spelled else replace(done, uri=spelled)

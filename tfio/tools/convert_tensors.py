@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import logging
-import operator
 import textwrap
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 
-from tfio.core.errors import InvalidArgumentError
+from tfio.core.errors import Error, InvalidArgumentError
 from tfio.core.interface import Capability
 from tfio.core.registry import resolve
 from tfio.core.uri import hide_secrets
 from tfio.formats import bundle, dtypes, object_graph
 from tfio.formats.arrays import Array
 from tfio.formats.block_crcs import UNDIVIDED
-from tfio.formats.entry import known_crcs
+from tfio.formats.entry import fixed_size, known_crcs, tensor_error
 from tfio.io.places import path_within
 from tfio.io.runtime.progress import Progress
 from tfio.tensors.checkpoint import Checkpoint
 from tfio.tensors.layouts import pending
 from tfio.tensors.source import TensorSource
-from tfio.tools import filters, targets
+from tfio.tools import filters, narrowing, targets
 from tfio.tools.conversion import Conversion
 from tfio.tools.frozen import FrozenMapping
 from tfio.writing import markers
@@ -39,6 +39,7 @@ def convert_tensors(
     counter: Progress,
     include: Sequence[str],
     exclude: Sequence[str],
+    dtype: str | None,
     *,
     no_optimizer_slots: bool,
     short_names: bool,
@@ -71,7 +72,12 @@ def convert_tensors(
         names = object_graph.short_names(order) if short_names else {key: key for key in order}
         if variable_names:
             names = _by_variable_name(order, variables(), opened.uri)
-        skipped = _obstacles(form, names, {key: entries[key].dtype for key in order})
+        types = {key: entries[key].dtype for key in order}
+        narrowed = {
+            key: old for key, old in types.items() if dtype and narrowing.applies(old, dtype)
+        }
+        types |= {key: dtype for key in narrowed if dtype}
+        skipped = _obstacles(form, names, types)
         keys = {names[key]: key for key in order if key not in skipped}
         if not keys:
             why = f": {next(iter(skipped.values()))}" if skipped else ""
@@ -83,22 +89,28 @@ def convert_tensors(
                 target,
             )
 
-        size = sum(entries[key].size for key in keys.values())
-        counter.expect(size)
+        counter.expect(sum(entries[key].size for key in keys.values()))
+
+        def cast(key: str, array: Array) -> Array:
+            try:
+                return narrowing.narrow(array, types[key]) if key in narrowed else array
+            except Error as error:
+                raise tensor_error(key, error, opened.uri) from None
 
         def load(wanted: list[str]) -> Generator[Array, None, None]:
             for key, array in checkpoint.stream(keys[name] for name in wanted):
+                array = cast(key, array)
                 yield array
                 del array  # before the next one is fetched
                 counter.advance(entries[key].size)
 
-        specs = {name: (entries[key].dtype, entries[key].shape) for name, key in keys.items()}
+        specs = {name: (types[key], entries[key].shape) for name, key in keys.items()}
         with contextlib.ExitStack() as streams:
             tensors = targets.Tensors(
                 specs,
                 lambda wanted: streams.enter_context(contextlib.closing(load(wanted))),
                 opened.metadata,
-                _crcs(opened, keys),
+                _crcs(opened, keys, narrowed, cast),
             )
             uri = form.write(target, tensors)
     if kind == "safetensors" and opened.metadata and not form.holds_metadata:
@@ -106,20 +118,37 @@ def convert_tensors(
         _log.warning(
             "%s: %s can't hold the source's metadata: %s", hide_secrets(uri), form.name, listed
         )
+    if dtype and not narrowed and dtype not in types.values():
+        _log.warning(
+            "%s: no tensor became %s, since dtype only narrows floating-point tensors",
+            hide_secrets(uri),
+            dtype,
+        )
     written = {key: names[key] for key in sorted(keys.values())}
-    return Conversion(uri, form.name, FrozenMapping(written), size, FrozenMapping(skipped))
+    size = sum(fixed_size(*specs[name]) or entries[key].size for name, key in keys.items())
+    changed = FrozenMapping(dict(sorted(narrowed.items()))) if dtype else None
+    return Conversion(
+        uri, form.name, FrozenMapping(written), size, FrozenMapping(skipped), narrowed=changed
+    )
 
 
-def _crcs(source: TensorSource, keys: Mapping[str, str]) -> Crcs | None:
+def _crcs(
+    source: TensorSource,
+    keys: Mapping[str, str],
+    narrowed: Collection[str],
+    cast: Callable[[str, Array], Array],
+) -> Crcs | None:
     """The best checksums that need no second download. `keys` are the source's names."""
-    found = {name: known_crcs(source.entries[key]) for name, key in keys.items()}
+    found = {
+        name: known_crcs(source.entries[key]) for name, key in keys.items() if key not in narrowed
+    }
     known = {name: crcs for name, crcs in found.items() if crcs and not source.big_endian}
     is_complete = len(known) == len(keys)
     covers_rows = is_complete and all(crcs.block_bytes < UNDIVIDED for crcs in known.values())
     if covers_rows or resolve(source.uri).mount.has(Capability.REMOTE):
         return functools.partial(map, known.__getitem__) if is_complete else None
     stream = Checkpoint(source).stream
-    return crcs_of(lambda names: map(operator.itemgetter(1), stream(map(keys.__getitem__, names))))
+    return crcs_of(lambda names: itertools.starmap(cast, stream(map(keys.__getitem__, names))))
 
 
 def _by_variable_name(keys: list[str], variables: Mapping[str, str], uri: str) -> dict[str, str]:

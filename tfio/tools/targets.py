@@ -68,11 +68,12 @@ class _Checkpoint(Target):
         return name[:1] not in ("", "\0")
 
     def write(self, uri: str, tensors: Tensors) -> str:
-        def pair(name: str, array: Array) -> tuple[str, Array]:
+        def pair(array: Array, name: str) -> tuple[str, Array]:
             dtype = tensors.specs[name][0]
             return name, array.view([(dtype, array.dtype)]) if dtype[0] == "q" else array
 
-        return save_checkpoint(uri, map(pair, tensors.specs, tensors.load(list(tensors.specs))))
+        # The arrays come first, so that `map` runs their generator to its end.
+        return save_checkpoint(uri, map(pair, tensors.load(list(tensors.specs)), tensors.specs))
 
 
 class _Safetensors(Target):
@@ -122,12 +123,17 @@ class _Npz(Target):
 CHECKPOINT = _Checkpoint()
 
 
-def target_for(uri: str) -> Target:
+def target_named(uri: str) -> Target:
     """The format that a name asks for."""
     named = (
         target for target in (_Safetensors(), _Npz()) if uri.lower().endswith("." + target.name)
     )
-    found = next(named, CHECKPOINT)
+    return next(named, CHECKPOINT)
+
+
+def target_for(uri: str) -> Target:
+    """The same, if a model can be written there."""
+    found = target_named(uri)
     is_usable = is_prefix(uri) if found is CHECKPOINT else may_be_file(uri)
     if not is_usable or _is_folder(uri):
         expected = "NAME.safetensors, NAME.npz or a checkpoint prefix such as run/ckpt-1"
