@@ -58,7 +58,7 @@ def as_array(value: Any) -> Array:
         while isinstance(first, list | tuple) and first:
             first = first[0]
         array = numpy.asarray(value, object if isinstance(first, bytes | str) else None)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:  # PyTorch raises the last.
         raise InvalidArgumentError(f"it is not an array: {error}") from error
     if array.dtype.kind in "SU" and isinstance(first, int | float):
         raise InvalidArgumentError("it mixes numbers and strings")

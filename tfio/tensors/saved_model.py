@@ -9,15 +9,16 @@ from dataclasses import dataclass, field
 
 from tfio.core.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from tfio.core.fork import cached_property
-from tfio.core.registry import as_uri
 from tfio.core.uri import PathArg, as_folder, basename, hide_secrets, join, parent
 from tfio.formats.saved_model import (
     Fingerprint,
     MetaGraph,
     Signature,
 )
+from tfio.io.places import pinned
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import alongside
+from tfio.tensors import frameworks
 from tfio.tensors.archives.members import kind_of
 from tfio.tensors.checkpoint import Checkpoint
 from tfio.tensors.layouts.base import Match, Search, UnknownFormatError
@@ -87,13 +88,18 @@ class SavedModel:
 
 
 def load_saved_model(
-    uri: PathArg, tags: str | Iterable[str] | None = None, *, verify: bool = True
+    uri: PathArg,
+    tags: str | Iterable[str] | None = None,
+    *,
+    verify: bool = True,
+    framework: str = "numpy",
 ) -> SavedModel:
     """Read a SavedModel's description and the index of its variables. No graph is run.
 
     `uri` is the model's folder, its `saved_model.pb`, or a tar or zip that holds it. `tags` selects
     the meta graph with exactly those tags, and may be left out if there is one. `verify=False`
-    skips the tensors' checksums, and a published version's manifest.
+    skips the tensors' checksums, and a published version's manifest. `framework` says what the
+    variables are read as, as in `load_checkpoint`.
 
     Raises `NotFoundError` if the model, those tags or a file of its variables is missing,
     `InvalidArgumentError` if it has several meta graphs and no `tags` are given, `DataLossError`
@@ -102,8 +108,9 @@ def load_saved_model(
         model = tfio.load_saved_model("s3://bucket/model")
         weights = model.variables.read_many()
     """
-    with checking(uri, enabled=verify) as manifests:
-        location = find_anywhere(Search(as_uri(uri), for_loading=True), _find, graphs_only=True)
+    frameworks.require(framework)
+    with checking(uri := pinned(uri), enabled=verify) as manifests:
+        location = find_anywhere(Search(uri, for_loading=True), _find, graphs_only=True)
         folder, pins = location.uri, pin_model(location)
         open_whole = functools.partial(_whole_variables, location)
         with unless_replaced(pins), confirming(pins), alongside(open_whole) as variables:
@@ -116,7 +123,7 @@ def load_saved_model(
         tags=graph.tags,
         signatures=graph.signatures,
         assets=assets,
-        variables=Checkpoint(source, verify) if source else None,
+        variables=Checkpoint(source, verify, framework) if source else None,
         tensorflow_version=graph.tensorflow_version,
         _graph=pins[0],
         _manifests=manifests,

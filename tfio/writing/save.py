@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
-
-import numpy
 
 from tfio.core.errors import Error, InvalidArgumentError
 from tfio.core.registry import as_uri
@@ -14,7 +12,14 @@ from tfio.core.uri import PathArg, join, parent
 from tfio.formats import arrays, bundle, dtypes, limits, payloads, state
 from tfio.formats.block_crcs import BLOCK_BYTES, BlockCrcs
 from tfio.formats.checksum import mask, masked_crc32c
-from tfio.formats.entry import Shape, TensorEntry, decode_name, encode_name, tensor_error
+from tfio.formats.entry import (
+    Shape,
+    TensorEntry,
+    decode_name,
+    encode_name,
+    fixed_size,
+    tensor_error,
+)
 from tfio.io.places import as_file
 from tfio.io.runtime.pool import alongside
 from tfio.io.runtime.progress import Progress, ProgressCallback
@@ -22,8 +27,7 @@ from tfio.tensors.layouts import saved_model
 from tfio.tensors.probes import Probes
 from tfio.writing import state_file, suffixes
 from tfio.writing.replacement import Replacement
-
-Pairs = Iterable[tuple[str, Any]]
+from tfio.writing.save_values import Pairs, describe, flatten, to_array
 
 
 def save_checkpoint(
@@ -37,11 +41,15 @@ def save_checkpoint(
 ) -> str:
     """Write a checkpoint that TensorFlow restores, and return its prefix.
 
-    `arrays` is a mapping, or (name, array) pairs, which are taken one at a time. A new shard is
-    begun before `max_shard_bytes` (a number, or text such as "1GB") is passed; a larger tensor
-    gets a shard to itself. `update_state` names this checkpoint as the latest in the folder's
-    state file. `progress(done, total)` is called with counts of bytes; for pairs, the total grows.
-    The index holds checksums by which any range of rows is verified.
+    `arrays` is a mapping, or (name, array) pairs, which are taken one at a time. A value is a
+    tensor of PyTorch or JAX on any device, or anything that `numpy.asarray` takes. It may also be
+    a mapping, or a list or tuple that holds one: their keys, positions or field names are joined
+    with `/`, and a None in them is left out.
+
+    A new shard is begun before `max_shard_bytes` (a number, or text such as "1GB") is passed; a
+    larger tensor gets a shard to itself. `update_state` names this checkpoint as the latest in the
+    folder's state file. `progress(done, total)` is called with counts of bytes; for pairs, the
+    total grows. The index holds checksums by which any range of rows is verified.
 
     A failed save leaves an earlier checkpoint as it was. On a scheme that can't promise so,
     replacing needs `overwrite=True`. With `overwrite=False`, an existing checkpoint raises
@@ -57,13 +65,13 @@ def save_checkpoint(
     limit, counter, sizes = shard_limit(max_shard_bytes), Progress(progress), None
     if (limit or progress) and isinstance(arrays, dict):
         # Knowing the number of shards beforehand saves renaming them.
-        sizes = {name: _size(name, value) for name, value in arrays.items()}
+        sizes = {name: _size(name, value) for name, value in flatten(arrays, "/")}
         counter.expect(sum(sizes.values()))
     with alongside(lambda: _check_place(prefix, update_state)) as checking:
         replacement = Replacement(prefix, overwrite)
         checking.result()
     try:
-        packer = _Packer(arrays.items() if isinstance(arrays, Mapping) else arrays, limit, counter)
+        packer = _Packer(flatten(arrays, "/"), limit, counter)
         if limit is None or sizes is not None:
             names = replacement.shard_names(len(split_into_shards(sizes or {}, limit)))
             with replacement.writing(limit if names[1:] else None, copies=False) as write:
@@ -195,17 +203,20 @@ def split_into_shards(sizes: Mapping[str, int], limit: int | None) -> list[list[
 
 
 def _size(name: str, value: Any) -> int:
-    if isinstance(value, numpy.ndarray) and value.dtype.kind not in arrays.STRING_KINDS:
-        return value.nbytes
-    return len(_encode(name, value).data)
+    try:
+        value, dtype, shape = describe(value)
+    except Error as error:
+        raise tensor_error(name, error) from error
+    size = fixed_size(dtype, shape)
+    return len(_encode(name, value).data) if size is None else size
 
 
 def _encode(name: str, value: Any) -> _Encoded:
     try:
-        array = arrays.as_array(value)
-        dtype = arrays.dtype_name(array.dtype)
-        if dtypes.BY_NAME[dtype].number is None or array.ndim > limits.RANK:
-            raise InvalidArgumentError(f"a checkpoint can't hold {dtype} of rank {array.ndim}")
+        value, dtype, shape = describe(value)
+        if dtypes.BY_NAME[dtype].number is None or len(shape) > limits.RANK:
+            raise InvalidArgumentError(f"a checkpoint can't hold {dtype} of rank {len(shape)}")
+        array = to_array(value)
         if dtype == "string":
             strings = arrays.strings_of(array)
             return _Encoded(name, dtype, array.shape, *payloads.encode_strings(strings))

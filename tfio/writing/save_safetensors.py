@@ -19,7 +19,8 @@ from tfio.io.places import as_file
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.tensors.layouts import safetensors_names as naming
 from tfio.writing import commit
-from tfio.writing.save import Pairs, shard_limit, split_into_shards
+from tfio.writing.save import shard_limit, split_into_shards
+from tfio.writing.save_values import Pairs, describe, flatten, to_array
 from tfio.writing.selection import Generated
 
 Specs = Mapping[str, tuple[str, Shape]]  # name -> dtype and shape
@@ -37,9 +38,10 @@ def save_safetensors(
 ) -> str:
     """Write arrays as safetensors, and return the URI to load: the file, or the JSON index.
 
-    `path` ends in `.safetensors`. `arrays` is a mapping or (name, array) pairs, all of which are
-    held at once. `metadata` maps text to text, and goes into every file. Each header ends in
-    checksums, which other readers take for padding.
+    `path` ends in `.safetensors`. `arrays` is as for `save_checkpoint`, but nested names are joined
+    with `.`, and all pairs are held at once. `metadata` maps text to text, and goes into every
+    file. Each header ends in checksums, which other readers take for padding. Since those come
+    first, tensors on another device are fetched twice, one at a time for each file being written.
 
     If the tensors exceed `max_shard_bytes` (a number, or text such as "5GB"), `model.safetensors`
     becomes `model-00001-of-00003.safetensors` and so on, with `model.safetensors.index.json`. A
@@ -59,14 +61,20 @@ def save_safetensors(
         raise InvalidArgumentError("expected a file's name that ends in .safetensors", spelled)
     stem = naming.stem_of(given) if naming.is_index(given) else None
     stem = stem or given.removesuffix(safetensors.SUFFIX)
-    values, specs = _as_arrays(arrays.items() if isinstance(arrays, Mapping) else arrays)
-    sizes = {name: array.nbytes for name, array in values.items()}
+    values, specs = _describe_all(flatten(arrays, "."))
+    sizes = {name: _size(*spec) for name, spec in specs.items()}
     groups = split_into_shards(sizes, limit)
     if len(groups) > limits.SHARDS:
         raise InvalidArgumentError(f"{len(groups):,} shards are too many", uri)
 
+    def fetch(name: str) -> Array:
+        try:
+            return to_array(values[name])
+        except Error as error:
+            raise tensor_error(name, error) from error
+
     def file_of(names: Sequence[str]) -> Generated:
-        load = functools.partial(map, values.__getitem__)
+        load = functools.partial(map, fetch)
         return generate({name: specs[name] for name in names}, load, metadata, crcs_of(load))
 
     if len(groups) == 1:
@@ -86,15 +94,15 @@ def save_safetensors(
     return spelled.removesuffix(given) + entry_point
 
 
-def _as_arrays(pairs: Pairs) -> tuple[dict[str, Array], Specs]:
+def _describe_all(pairs: Pairs) -> tuple[dict[str, Any], Specs]:
     values, specs = {}, {}
     for name, value in pairs:
         if name in values or not safetensors.can_name(name):
             problem = "two tensors are" if name in values else "a tensor can't be"
             raise InvalidArgumentError(f"{problem} named {name!r}")
         try:
-            values[name] = array = conversions.as_array(value)
-            specs[name] = conversions.dtype_name(array.dtype).removeprefix("q"), array.shape
+            values[name], dtype, shape = describe(value)
+            specs[name] = dtype.removeprefix("q"), shape
         except Error as error:
             raise tensor_error(name, error) from error
     return values, specs
