@@ -59,6 +59,42 @@ def small_model(seed=0):
     }
 
 
+def random_index(random, shape):
+    """Any kind that NumPy takes, with at most one list."""
+    parts, listed = [], random.integers(len(shape) + 1) if random.random() < 0.5 else 0
+    for axis, size in enumerate(shape):
+        kind = random.integers(5)
+        if axis == listed and size and kind:
+            count = [(0,), (1,), (5,), (2, 3), (min(size, 300),)][random.integers(5)]
+            some = random.integers(-size, size, count)
+            ends = random.integers(-size, size, 2).tolist()
+            steps = range(*ends, int(random.choice([1, -1, 3, -size])))
+            mask = random.random(size) < random.choice([0.5, 3 / size])
+            forms = [some, some.tolist(), numpy.unique(some % size).astype("uint32"), steps, mask]
+            parts.append(forms[random.integers(5)])
+        elif kind == 1 and size:
+            parts.append(int(random.integers(-size, size)))
+        elif kind == 2:
+            parts.append(slice(None))
+        else:
+            step = int(random.choice([1, 1, 2, -1, -3, size // 3 + 1, -size // 7 - 1]))
+            ends = sorted(random.integers(size + 2, size=2).tolist(), reverse=step < 0)
+            parts.append(slice(*(end if random.random() < 0.6 else None for end in ends), step))
+    if random.random() < 0.4:
+        start = random.integers(len(parts) + 1)
+        parts[start : start + random.integers(2)] = [...]
+    elif random.random() < 0.4:
+        del parts[random.integers(len(parts) + 1) :]
+    if random.random() < 0.2:
+        parts.insert(random.integers(len(parts) + 1), None)
+    return parts[0] if len(parts) == 1 and parts[0] is not None else tuple(parts)
+
+
+def indexed(array, index):
+    """`array[index]`, as an array even if it is one element."""
+    return numpy.asarray(array[index], array.dtype)
+
+
 def exact(array):
     content = array.tolist() if array.dtype == object else array.tobytes()
     return array.dtype, array.shape, content

@@ -64,7 +64,7 @@ def test_indexing_agrees_with_numpy(saved):
         ("int16", s_[0, 4], IndexError),
         ("int16", s_[0, 0, 0, 0], IndexError),
         ("scalar", s_[:1], IndexError),
-        ("int16", [1, 2], ValueError),
+        ("int16", [1.0, 2.0], ValueError),
         ("int16", True, ValueError),
         ("int16", s_[::0], ValueError),
     ],

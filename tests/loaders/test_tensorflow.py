@@ -90,6 +90,8 @@ def test_rows_across_pieces(base, kind):
         for _ in range(12 if array.ndim else 0):
             rows = slice(*sorted(random.integers(min(len(array), 250) + 1, size=2)))
             assert exact(checkpoint.read(name, rows)) == exact(array[rows])
+            index = samples.random_index(random, array.shape)
+            assert exact(checkpoint.read(name, index)) == exact(samples.indexed(array, index))
 
 
 @pytest.mark.parametrize(

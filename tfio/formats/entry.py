@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tfio.core.errors import DataLossError, Error, UnimplementedError
 from tfio.formats import dtypes, limits
 from tfio.formats.block_crcs import BLOCK_BYTES, CRC_BYTES, UNDIVIDED, BlockCrcs
-from tfio.formats.checksum import mask, unmask
+from tfio.formats.checksum import unmask
 
 Shape = tuple[int, ...]
 
@@ -26,15 +26,14 @@ class TensorEntry(NamedTuple):  # not a dataclass, as an index may hold millions
     checksum: int | None = None  # masked CRC-32C
     pieces: tuple[Piece, ...] = ()
     blocks: BlockCrcs | None = None  # if tfio saved it, and it is larger than BLOCK_BYTES
-    window: Window | None = None  # for rows that `crop` has cut from a tensor
 
 
 class Window(NamedTuple):
-    """The least stored bytes that hold some rows, and can be checked."""
+    """A run of a tensor's stored bytes, which is fetched for the elements in it."""
 
     offset: int
     size: int
-    checksum: int  # masked CRC-32C, continued from `crc_before`
+    checksum: int | None  # masked CRC-32C, continued from `crc_before`
     crc_before: int = 0
 
 
@@ -78,40 +77,6 @@ def fixed_size(dtype: str, shape: Shape) -> int | None:
 
 def stored_parts(entry: TensorEntry) -> list[TensorEntry]:
     return [piece.entry for piece in entry.pieces] or [entry]
-
-
-def crop(entry: TensorEntry, start: int, stop: int) -> TensorEntry:
-    """Rows of a fixed-width tensor, as a tensor. What is cut can be checked only by a window."""
-    if (start, stop) == (0, entry.shape[0]):
-        return entry
-    shape = (stop - start, *entry.shape[1:])
-    row = entry.size // entry.shape[0]
-    pieces = []
-    for piece in entry.pieces:
-        top = piece.start[0]
-        first, last = max(start, top), min(stop, top + piece.entry.shape[0])
-        if first < last:
-            part = crop(piece.entry, first - top, last - top)
-            pieces.append(Piece((first - start, *piece.start[1:]), part))
-    place = pieces[0].entry if pieces else entry._replace(offset=entry.offset + start * row)
-    size, window = shape[0] * row, _window(entry, start * row, stop * row)
-    return TensorEntry(
-        entry.dtype, shape, place.shard, place.offset, size, None, tuple(pieces), window=window
-    )
-
-
-def _window(entry: TensorEntry, start: int, stop: int) -> Window | None:
-    """For these bytes of a tensor. It adds at most two blocks to them."""
-    if start == stop or entry.checksum is None:
-        return None
-    if blocks := entry.blocks:
-        start -= start % blocks.block_bytes
-        stop = min(stop + -stop % blocks.block_bytes, entry.size)
-        checksum = mask(blocks.up_to(stop))
-        return Window(entry.offset + start, stop - start, checksum, blocks.up_to(start))
-    if entry.size - (stop - start) <= 2 * BLOCK_BYTES:
-        return Window(entry.offset, entry.size, entry.checksum)
-    return None
 
 
 def known_crcs(entry: TensorEntry) -> BlockCrcs | None:

@@ -16,9 +16,8 @@ from tfio.core.uri import PathArg, hide_secrets
 from tfio.formats import dtypes, object_graph
 from tfio.formats.entry import tensor_error
 from tfio.io.places import pinned
-from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress, ProgressCallback
-from tfio.tensors import frameworks, indexing, streaming
+from tfio.tensors import frameworks, streaming
 from tfio.tensors.archives.archive import Archive
 from tfio.tensors.frameworks import Tensor
 from tfio.tensors.layouts.base import Match
@@ -29,6 +28,7 @@ from tfio.tensors.source import TensorSource
 
 if TYPE_CHECKING:
     from tfio.formats.arrays import Array
+    from tfio.tensors.boxes import Box
 
 _log = logging.getLogger(__name__)
 
@@ -94,11 +94,22 @@ class Checkpoint:
         return MappingProxyType({name: info(e.dtype, e.shape, e.size) for name, e in entries})
 
     def read(self, name: str, index: Any = None) -> Tensor:
-        """Read the tensor `name`, or the part that `index` selects, fetching only those rows.
+        """Read the tensor `name`, or just the part of it that `index` selects.
 
-        `index` is made of integers, slices and `...`, such as `numpy.s_[100:200]`. Rows are
-        verified if tfio saved or published the model, which widens the fetch to whole blocks.
-        Other programs' checksums cover no less than a tensor.
+        The result is what NumPy gives for `index`: integers, slices with any step, lists or arrays
+        of integers, masks, `...` and None. A list means rows, and a tuple means axes. A bad index
+        raises `InvalidArgumentError` or `OutOfRangeError` before anything is fetched.
+
+        Only the selected rows or columns are fetched, with any gaps of up to 128 KiB between them.
+        Lists on several axes read every combination of their positions. Strings, `.npz` arrays and
+        the pieces of a V1 tensor are fetched whole.
+
+        The part is verified if tfio saved or published the model, which widens the fetch to whole
+        blocks. TensorFlow's checksums cover no less than a tensor, so its tensors are fetched whole
+        and verified if the part has some of every row, or needs nearly all the bytes anyway.
+
+            rows = checkpoint.read("embedding", [7, 100_000])
+            sample = checkpoint.read("embedding", numpy.s_[::1000, :16])
         """
         return self.read_many({name: index})[name]
 
@@ -110,31 +121,41 @@ class Checkpoint:
         By default all are read, except variants and resources, which can't be arrays. A mapping
         gives each name an index as `read` takes it, or None for the whole tensor.
 
-            part = checkpoint.read_many({"embedding": numpy.s_[100:200], "bias": None})
+            part = checkpoint.read_many({"kernel": numpy.s_[:, 512:1024], "bias": None})
         """
         chosen, indexes = self._resolve_names(names), _indexes_in(names)
-        spans, selections = {}, {}
-        for name, index in indexes.items():
-            shape = self._source.entries[name].shape
-            try:
-                rows, selections[name] = indexing.split(index, shape)
-            except Error as error:
-                raise tensor_error(name, error, self.uri) from None
-            if shape and len(rows) < shape[0]:
-                spans[name] = rows
-        whole = [name for name in chosen if name not in spans]
-        reads = [functools.partial(self._source.read_spans, spans)] if spans else []
-        if whole or not spans:
-            reads.append(functools.partial(self._source.read, whole))
-        arrays: dict[str, Array] = {}
-        for found in run_all(lambda read: read(self._verify), reads):
-            arrays |= found
-        for name, selection in selections.items():
-            part = arrays[name][selection]
-            is_all = part.flags.c_contiguous and part.size == arrays[name].size
-            arrays[name] = part if is_all else part.copy()
+        arrays = (
+            self._read_parts(chosen, indexes)
+            if indexes
+            else self._source.read(chosen, self._verify)
+        )
         arrays = {name: arrays[name] for name in chosen}
         return frameworks.convert(arrays, self._framework)
+
+    def _read_parts(self, names: list[str], indexes: Mapping[str, Any]) -> dict[str, Array]:
+        from tfio.formats.arrays import numpy_dtype  # These import NumPy; listing does without.
+        from tfio.tensors import boxes, indexing
+
+        wanted: dict[str, Box | None] = dict.fromkeys(names)
+        arrays, selections = {}, {}
+        for name, index in indexes.items():
+            entry = self._source.entries[name]
+            try:
+                dtype = numpy_dtype(entry.dtype)
+                box, selections[name] = indexing.split(index, entry.shape)
+            except Error as error:
+                raise tensor_error(name, error, self.uri) from None
+            if (shape := boxes.shape_of(box)) == entry.shape:
+                continue
+            if all(shape):
+                wanted[name] = box
+            else:
+                arrays[name] = boxes.empty(shape, dtype)
+                del wanted[name]
+        arrays |= self._source.read_boxes(wanted, self._verify)
+        for name, selection in selections.items():
+            arrays[name] = indexing.apply(arrays.pop(name), selection)
+        return arrays
 
     def stream(self, names: Iterable[str] | None = None) -> Iterator[tuple[str, Tensor]]:
         """Yield (name, array) pairs, holding at most the largest tensor plus `transfer_bytes`.

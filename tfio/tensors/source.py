@@ -11,6 +11,7 @@ from tfio.formats.entry import Piece, TensorEntry
 
 if TYPE_CHECKING:
     from tfio.formats.arrays import Array
+    from tfio.tensors.boxes import Box
 
 
 class TensorSource(ABC):
@@ -21,7 +22,7 @@ class TensorSource(ABC):
 
     uri: str
     entries: dict[str, TensorEntry]
-    reads_rows: ClassVar[bool] = True  # whether `read_spans` fetches less than the whole tensor
+    reads_rows: ClassVar[bool] = True  # whether `read_boxes` fetches less than the whole tensor
     has_checksums = True  # of its own, as opposed to only the store's
     opens_shards_late: ClassVar[bool] = False  # so that one may turn out missing or short
     metadata: Mapping[str, str] = MappingProxyType({})
@@ -46,14 +47,11 @@ class TensorSource(ABC):
         return None
 
     @abstractmethod
-    def read(self, names: Sequence[str], verify: bool) -> dict[str, Array]: ...
+    def read_boxes(self, wanted: Mapping[str, Box | None], verify: bool) -> dict[str, Array]:
+        """A box of each tensor, or for None all of it, in one parallel fetch. No box is empty."""
 
-    def read_spans(self, spans: Mapping[str, range], verify: bool) -> dict[str, Array]:
-        """A span of rows from each of several tensors, in one parallel fetch."""
-        arrays = self.read(list(spans), verify)
-        return {
-            name: arrays.pop(name)[rows.start : rows.stop].copy() for name, rows in spans.items()
-        }
+    def read(self, names: Sequence[str], verify: bool) -> dict[str, Array]:
+        return self.read_boxes(dict.fromkeys(names), verify)
 
     def variable_names(self) -> dict[str, str]:
         """The names that the saving program gave the tensors, if the format keeps them apart."""

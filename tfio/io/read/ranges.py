@@ -26,7 +26,7 @@ _SMALLEST_REQUEST = 2 << 20
 _LARGEST_REQUEST = 16 << 20
 _LOCAL_REQUEST = 4 << 20
 # Reading across a gap this small costs less than another request.
-_REMOTE_GAP = 128 << 10
+REMOTE_GAP = 128 << 10
 _LOCAL_GAP = 4 << 10
 
 Checksums = Mapping[FileVersion, RunningChecksum]
@@ -159,7 +159,7 @@ def _read(jobs: list[tuple[FileVersion, list[Range]]], run: Callable[[_Request],
     try:
         # Concurrent reads share the bandwidth, so each needs fewer requests.
         share = -(-limit() // max(1, len(under_way)))
-        requests = _plan_all(jobs, _even_request_size(total, share), _REMOTE_GAP)
+        requests = _plan_all(jobs, _even_request_size(total, share), REMOTE_GAP)
         if len(requests) > limit():
             _Backlog(requests, limit).run(run)
         else:

@@ -13,11 +13,14 @@ from tfio.core.errors import DataLossError, Error, UnimplementedError
 from tfio.formats import arrays, hdf5, hdf5_chunks, limits
 from tfio.formats.arrays import Array
 from tfio.formats.checksum import Bytes
-from tfio.formats.entry import tensor_error
+from tfio.formats.entry import TensorEntry, tensor_error
 from tfio.io.read.ranges import Range, read_ranges
 from tfio.io.runtime.buffers import allocate
 from tfio.io.runtime.pool import run_all
+from tfio.tensors import boxes
+from tfio.tensors.boxes import Box
 from tfio.tensors.keras.volume import Download, MetadataCache, Volume
+from tfio.tensors.reading import read_tensors
 
 _PATH_LENGTH = 4096
 _BATCH_BYTES, _BATCH_CHUNKS = 32 << 20, 4096
@@ -90,25 +93,32 @@ def _check_extents(datasets: dict[str, hdf5.Dataset], size: int) -> None:
         raise DataLossError(problem)
 
 
-def decode(volume: Volume, file: hdf5.File, dataset: hdf5.Dataset, rows: range | None) -> Array:
-    """Read a dataset of any kind, or some of its rows."""
+def decode(volume: Volume, file: hdf5.File, dataset: hdf5.Dataset, cut: Box | None) -> Array:
+    """Read a dataset of any kind, or a box of it."""
     dtype = arrays.numpy_dtype(dataset.dtype)
-    first = rows.start if rows else 0
-    shape = dataset.shape if rows is None else (len(rows), *dataset.shape[1:])
-    size = math.prod(shape) * dataset.stored.itemsize
+    box = boxes.whole(dataset.shape) if cut is None else cut
+    shape, width = boxes.shape_of(box), dataset.stored.itemsize
+    size, offset = math.prod(shape) * width, volume.start + (dataset.offset or 0)
     stored: Array
-    if dataset.offset is not None or not size:
-        skipped = first * math.prod(shape[1:]) * dataset.stored.itemsize
+    if not size or (dataset.offset is not None and cut is None):
         stored = numpy.ndarray(shape, dataset.stored, data := allocate(size))
-        read_ranges([(volume.file, [Range(volume.start + (dataset.offset or 0) + skipped, data)])])
+        read_ranges([(volume.file, [Range(offset, data)])])
+    elif dataset.offset is not None:  # as a tensor with one more axis, for an element's bytes
+        entry = TensorEntry("uint8", (*dataset.shape, width), 0, offset, dataset.size)
+        found = read_tensors(
+            {"": entry}, {0: volume.file}, verify=False, cut={"": (*box, range(width))}
+        )
+        stored = numpy.ndarray(shape, dataset.stored, arrays.byte_view(found[""]))
     elif (compact := file.compact_values(dataset)) is not None:
         stored = numpy.ndarray(shape, dataset.stored, allocate(size))
-        stored[...] = compact if rows is None else compact[rows.start : rows.stop]
+        stored[...] = boxes.take(compact, box)
     else:
         layout = file.chunk_layout(dataset)
         stored = numpy.ndarray(shape, dataset.stored, allocate(size))
-        place = functools.partial(_place, layout, stored, first)
-        _read_chunks(volume, file.chunks(dataset, layout, range(first, first + shape[0])), place)
+        chunks = file.chunks(dataset, layout, range(box[0][0], box[0][-1] + 1))
+        if cut is not None:
+            chunks = (chunk for chunk in chunks if boxes.overlap(box, chunk.start, layout.shape))
+        _read_chunks(volume, chunks, functools.partial(_place, layout, stored, box))
     if dataset.dtype == "string":
         return file.strings(dataset, stored)
     if not dataset.stored.isnative:
@@ -180,17 +190,16 @@ def _pieces(data: memoryview) -> Iterator[Bytes]:
 def _place(
     layout: hdf5_chunks.Layout,
     target: Array,
-    first_row: int,
+    box: Box,
     chunk: hdf5_chunks.Chunk,
     stored: Iterable[Bytes],
 ) -> None:
-    """Copy a chunk's rows as they are decoded, into a `target` that begins at `first_row`."""
+    """Copy a chunk's rows as they are decoded, into the `target` that holds `box`."""
     pieces, is_shuffled = layout.decode(chunk, stored)
     height, *others = layout.shape
     width = 1 if is_shuffled else layout.itemsize  # of the bytes of an element that lie together
     row_bytes = math.prod(others) * width
-    columns = (slice(at, at + size) for at, size in zip(chunk.start[1:], others, strict=True))
-    box = target.reshape(*target.shape, 1).view(numpy.uint8)[:, *columns]
+    target_bytes = target.reshape(*target.shape, 1).view(numpy.uint8)
     held, position = bytearray(), 0
     for piece in pieces:
         held += piece
@@ -200,7 +209,7 @@ def _place(
             values = numpy.frombuffer(held[: count * row_bytes], numpy.uint8)
             del held[: count * row_bytes]
             position += count
-            top = chunk.start[0] + row - first_row
-            part = box[max(0, top) : max(0, top + count), ..., plane : plane + width]
-            values = values.reshape(count, *others, width)[max(0, -top) :]
-            part[...] = values[tuple(map(slice, part.shape))]
+            start = (chunk.start[0] + row, *chunk.start[1:])
+            if found := boxes.overlap(box, start, (count, *others)):
+                values = boxes.take(values.reshape(count, *others, width), found[1])
+                target_bytes[(*found[0], slice(plane, plane + width))] = values

@@ -13,19 +13,21 @@ from typing import Any
 from tfio.core.errors import DataLossError, Error
 from tfio.formats import hdf5, json_text
 from tfio.formats.arrays import Array
-from tfio.formats.entry import TensorEntry, crop, tensor_error
+from tfio.formats.entry import TensorEntry, tensor_error
 from tfio.formats.errors import UnknownFormatError
 from tfio.formats.keras import legacy as keras_legacy
 from tfio.formats.keras import names as keras_names
 from tfio.io.read.reader import Reader
 from tfio.io.read.running_checksum import RunningChecksum
 from tfio.io.runtime.pool import run_all
+from tfio.tensors.boxes import Box
 from tfio.tensors.keras import datasets
 from tfio.tensors.keras.files import Files
 from tfio.tensors.keras.volume import Download, Volume
 from tfio.tensors.probes import errors_name, parsing, split_query
 from tfio.tensors.reading import read_tensors
 from tfio.tensors.source import TensorSource
+from tfio.tensors.windows import is_fetched_whole
 
 _NOT_KERAS = (
     "an HDF5 file that holds no Keras weights; read it with h5py.File(tfio.open(uri, 'rb'))"
@@ -97,13 +99,15 @@ class KerasSource(TensorSource):
     def for_one_pass(self) -> TensorSource:
         return copy.copy(self)
 
-    def read(self, names: Sequence[str], verify: bool) -> dict[str, Array]:
+    def read_boxes(self, wanted: Mapping[str, Box | None], verify: bool) -> dict[str, Array]:
         by_shard = collections.defaultdict(list)
-        for name in names if verify else ():
-            by_shard[self.entries[name].shard].append(name)
+        for name, box in wanted.items() if verify else ():
+            if is_fetched_whole(self.entries[name], box):
+                by_shard[self.entries[name].shard].append(name)
         running_by_shard = {s: p for s in by_shard if (p := self._checksum_for(s, by_shard[s]))}
-        plain = {name: self.entries[name] for name in names if self._datasets[name].is_plain}
-        arrays = self._decode({name: None for name in names if name not in plain})
+        plain = {name: self.entries[name] for name in wanted if self._datasets[name].is_plain}
+        cut = {name: box for name in plain if (box := wanted[name]) is not None}
+        arrays = self._decode({name: box for name, box in wanted.items() if name not in plain})
         try:
             for volume in self._volumes:
                 if isinstance(volume.file.source, Download):
@@ -112,7 +116,12 @@ class KerasSource(TensorSource):
                 self._volumes[s].file.source: p.checksum for s, p in running_by_shard.items()
             }
             arrays |= read_tensors(
-                plain, self._readers(), verify=False, checksums=checksums, mapped=self.mapped
+                plain,
+                self._readers(),
+                verify=False,
+                checksums=checksums,
+                mapped=self.mapped,
+                cut=cut,
             )
             for shard, running in running_by_shard.items():
                 if running.finish(len(by_shard[shard])) == self._counts[shard]:
@@ -120,16 +129,7 @@ class KerasSource(TensorSource):
         except BaseException:
             arrays.clear()  # or the traceback keeps them from whoever tries again
             raise
-        return {name: arrays[name] for name in names}
-
-    def read_spans(self, spans: Mapping[str, range], verify: bool) -> dict[str, Array]:
-        plain = {
-            name: crop(self.entries[name], rows.start, rows.stop)
-            for name, rows in spans.items()
-            if self._datasets[name].is_plain
-        }
-        arrays = self._decode({name: rows for name, rows in spans.items() if name not in plain})
-        return arrays | read_tensors(plain, self._readers(), verify=False)
+        return {name: arrays[name] for name in wanted}
 
     def verify(self, names: Sequence[str]) -> None:
         """Only what has a structure can be checked alone. `check_zip` covers the rest."""
@@ -161,7 +161,7 @@ class KerasSource(TensorSource):
         except Error as error:
             raise tensor_error(name, error, volume.file.uri) from error
 
-    def _decode(self, wanted: Mapping[str, range | None]) -> dict[str, Array]:
+    def _decode(self, wanted: Mapping[str, Box | None]) -> dict[str, Array]:
         def decode(name: str) -> Array:
             with self._volume_of(name) as volume:
                 metadata = datasets.metadata_of(volume)

@@ -11,7 +11,7 @@ from tfio.core.errors import AbortedError, DataLossError, FailedPreconditionErro
 from tfio.core.fork import cached_property
 from tfio.core.uri import absolute, as_folder, join, may_be_file
 from tfio.formats import bundle, dtypes, limits, object_graph, payloads
-from tfio.formats.entry import Piece, TensorEntry, crop, stored_parts, tensor_error
+from tfio.formats.entry import Piece, TensorEntry, stored_parts, tensor_error
 from tfio.io.files import stat_if_visible
 from tfio.io.read.blocks import Expectation, expectation, expecting
 from tfio.io.read.reader import Reader
@@ -34,6 +34,7 @@ from tfio.tensors.source import TensorSource
 
 if TYPE_CHECKING:
     from tfio.formats.arrays import Array
+    from tfio.tensors.boxes import Box
 
 _SPOT_CHECK_BYTES = 16 << 10
 _OPEN_SHARDS = 64  # a checkpoint may have more shards than a process has file descriptors
@@ -198,27 +199,23 @@ class BundleSource(TensorSource):
 
         run_all(require, sorted(ends))
 
-    def read(self, names: Sequence[str], verify: bool) -> dict[str, Array]:
-        return self._fetch({name: self.entries[name] for name in names}, verify)
+    def read_boxes(self, wanted: Mapping[str, Box | None], verify: bool) -> dict[str, Array]:
+        from tfio.tensors import boxes, windows  # These import NumPy, which listing does without.
 
-    def read_spans(self, spans: Mapping[str, range], verify: bool) -> dict[str, Array]:
-        wanted = {name: self.entries[name] for name in spans}
-        # Where a string lies depends on all before it, so those are read whole.
-        cut = {
-            name: crop(entry, spans[name].start, spans[name].stop)
-            for name, entry in wanted.items()
-            if entry.dtype in dtypes.WIDTHS
-        }
-        parts = (part for entry in cut.values() for part in stored_parts(entry))
-        unchecked = {part.shard for part in parts if part.checksum is None and not part.window}
+        entries = {name: self.entries[name] for name in wanted}
+        cut = {name: box for name, box in wanted.items() if box is not None}
+        unchecked = set()
+        for name, box in cut.items():
+            if entries[name].dtype in dtypes.WIDTHS:
+                entries[name] = boxes.crop(entries[name], box)
+                large = (
+                    p for p in stored_parts(entries[name]) if p.size > windows.MOST_EXTRA_BYTES
+                )
+                unchecked |= {part.shard for part in large if not part.blocks}
         spot_checks = self._spot_checks_for(unchecked) if verify else {}
-        cut = {name: entry for name, entry in cut.items() if name not in spot_checks}
-        arrays = self._fetch(spot_checks | wanted | cut, verify)
+        arrays = self._fetch(spot_checks | entries, verify, cut=cut)
         self._spot_checked.update(entry.shard for entry in spot_checks.values())
-        return {
-            name: arrays[name] if name in cut else arrays[name][rows.start : rows.stop].copy()
-            for name, rows in spans.items()
-        }
+        return {name: arrays[name] for name in wanted}
 
     def variable_names(self) -> dict[str, str]:
         entry = self.entries.get(object_graph.KEY)
@@ -266,7 +263,11 @@ class BundleSource(TensorSource):
         return {shard: name for _, name, shard in sorted(small)}
 
     def _fetch(
-        self, wanted: dict[str, TensorEntry], verify: bool, opaque: bool = False
+        self,
+        wanted: dict[str, TensorEntry],
+        verify: bool,
+        opaque: bool = False,
+        cut: Mapping[str, Box] | None = None,
     ) -> dict[str, Array]:
         from tfio.tensors import reading  # imports NumPy, which listing does without
 
@@ -280,6 +281,7 @@ class BundleSource(TensorSource):
                     verify=verify,
                     big_endian=self.big_endian,
                     opaque=opaque,
+                    cut={name: box for name, box in (cut or {}).items() if name in group},
                 )
             self._confirmed.update(shards)
             return arrays

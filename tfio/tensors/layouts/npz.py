@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from tfio.core.errors import DataLossError, Error, UnimplementedError
@@ -12,7 +12,6 @@ from tfio.core.uri import join
 from tfio.formats import dtypes
 from tfio.formats.entry import TensorEntry, checked_shape, tensor_error
 from tfio.io.read.reader import Reader
-from tfio.io.runtime.buffers import allocate
 from tfio.io.runtime.pool import run_all
 from tfio.tensors import zips
 from tfio.tensors.layouts.base import Layout, Match, Model, Search, Stage, ending_in
@@ -21,6 +20,7 @@ from tfio.tensors.source import TensorSource
 
 if TYPE_CHECKING:
     from tfio.formats.arrays import Array
+    from tfio.tensors.boxes import Box
 
 _STEP_BYTES = 8 << 20
 
@@ -59,7 +59,7 @@ LAYOUT = NpzLayout()
 
 
 class NpzSource(TensorSource):
-    """The zip's CRC-32 of an array is always checked."""
+    """The zip's CRC-32 of an array is always checked, so all of it is read even for a box."""
 
     reads_rows = False
 
@@ -72,8 +72,9 @@ class NpzSource(TensorSource):
     def shard_files(self) -> dict[int, str]:
         return {0: self.uri}
 
-    def read(self, names: Sequence[str], verify: bool) -> dict[str, Array]:
-        return dict(zip(names, run_all(self._read, names), strict=True))
+    def read_boxes(self, wanted: Mapping[str, Box | None], verify: bool) -> dict[str, Array]:
+        arrays = run_all(lambda name: self._read(name, wanted[name]), wanted)
+        return dict(zip(wanted, arrays, strict=True))
 
     def verify(self, names: Sequence[str]) -> None:
         for name in names:
@@ -108,23 +109,27 @@ class NpzSource(TensorSource):
         kind = "string" if dtype.kind in "SU" else dtype.name
         return TensorEntry(kind, shape, 0, info.header_offset, size)
 
-    def _read(self, name: str) -> Array:
-        import numpy
-
+    def _read(self, name: str, box: Box | None) -> Array:
         from tfio.formats import arrays
+        from tfio.tensors import boxes
 
         entry = self.entries[name]
         with self._open(name) as (member, shape, is_fortran, dtype):
             if entry.dtype != "string" and entry.dtype not in dtypes.WIDTHS:
                 raise UnimplementedError(f"tfio does not read the dtype {dtype}")
-            data = allocate(entry.size)
+            order = -1 if is_fortran else 1  # Its bytes are then those of its transpose.
+            box = (boxes.whole(shape) if box is None else box)[::order]
+            array = boxes.empty(boxes.shape_of(box), dtype)
             for start in range(0, entry.size, _STEP_BYTES):
-                data[start : start + _STEP_BYTES] = member.read(_STEP_BYTES)
-            array: Array = numpy.ndarray(shape, dtype, data, order="F" if is_fortran else "C")
+                data = memoryview(member.read(_STEP_BYTES))
+                if len(data) != min(_STEP_BYTES, entry.size - start):
+                    raise DataLossError("it has fewer bytes than the zip's directory says")
+                boxes.place(array, box, shape[::order], data, start)
+            array = array.T if is_fortran else array
             if entry.dtype == "string":
-                return arrays.string_array(arrays.strings_of(array), shape)
+                return arrays.string_array(arrays.strings_of(array), array.shape)
         if is_fortran or not dtype.isnative:
-            plain: Array = numpy.ndarray(shape, dtype.newbyteorder("="), allocate(entry.size))
+            plain = boxes.empty(array.shape, dtype.newbyteorder("="))
             plain[...] = array
             return plain
         return array

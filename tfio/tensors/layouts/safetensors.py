@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tfio.core.errors import DataLossError, NotFoundError
 from tfio.core.uri import basename, join
 from tfio.formats import limits, safetensors
-from tfio.formats.entry import TensorEntry, crop, tensor_error
-from tfio.io.read.ranges import Checksums
+from tfio.formats.entry import TensorEntry, tensor_error
 from tfio.io.read.reader import Reader
 from tfio.io.read.running_checksum import UNASKED_BYTES, RunningChecksum
 from tfio.io.runtime.pool import run_all
@@ -34,6 +33,7 @@ from tfio.tensors.source import TensorSource
 
 if TYPE_CHECKING:
     from tfio.formats.arrays import Array
+    from tfio.tensors.boxes import Box
 
 
 _SUFFIX, _INDEX = safetensors.SUFFIX, safetensors.INDEX_SUFFIX
@@ -235,29 +235,36 @@ class SafetensorsSource(TensorSource):
     def index_file(self) -> str | None:
         return self.uri if _is_index(self.uri) else None
 
-    def read(self, names: Sequence[str], verify: bool) -> dict[str, Array]:
-        return self._fetch({name: self.entries[name] for name in names}, verify)
-
-    def read_spans(self, spans: Mapping[str, range], verify: bool) -> dict[str, Array]:
-        wanted = {n: crop(self.entries[n], rows.start, rows.stop) for n, rows in spans.items()}
-        return self._read_tensors(wanted, verify)
+    def read_boxes(self, wanted: Mapping[str, Box | None], verify: bool) -> dict[str, Array]:
+        return self._fetch(wanted, verify)
 
     def for_one_pass(self) -> TensorSource:
         return copy.copy(self)
 
     def verify(self, names: Sequence[str]) -> None:
-        self._fetch({name: self.entries[name] for name in names}, verify=True, opaque=True)
+        self._fetch(dict.fromkeys(names), verify=True, opaque=True)
 
     def close(self) -> None:
         for file in self._files:
             file.close()
 
     def _fetch(
-        self, wanted: dict[str, TensorEntry], verify: bool, opaque: bool = False
+        self, wanted: Mapping[str, Box | None], verify: bool, opaque: bool = False
     ) -> dict[str, Array]:
-        checksums = self._checksums_for(wanted) if verify and self._headers else {}
-        by_file = {self._files[shard].source: running for shard, running in checksums.items()}
-        arrays = self._read_tensors(wanted, verify, opaque, by_file)
+        from tfio.tensors import reading, windows  # These import NumPy, which listing does without.
+
+        entries = {name: self.entries[name] for name in wanted}
+        whole = (e for name, e in entries.items() if windows.is_fetched_whole(e, wanted[name]))
+        checksums = self._checksums_for(whole) if verify and self._headers else {}
+        arrays = reading.read_tensors(
+            entries,
+            dict(enumerate(self._files)),
+            verify=verify,
+            opaque=opaque,
+            mapped=self.mapped,
+            checksums={self._files[shard].source: running for shard, running in checksums.items()},
+            cut={name: box for name, box in wanted.items() if box is not None},
+        )
         try:
             for shard, running in checksums.items():
                 if running.is_complete():
@@ -268,24 +275,10 @@ class SafetensorsSource(TensorSource):
             raise
         return arrays
 
-    def _read_tensors(
-        self,
-        wanted: dict[str, TensorEntry],
-        verify: bool,
-        opaque: bool = False,
-        checksums: Checksums | None = None,
-    ) -> dict[str, Array]:
-        from tfio.tensors import reading  # imports NumPy, which listing does without
-
-        files = dict(enumerate(self._files))
-        return reading.read_tensors(
-            wanted, files, verify=verify, opaque=opaque, mapped=self.mapped, checksums=checksums
-        )
-
-    def _checksums_for(self, wanted: Mapping[str, TensorEntry]) -> dict[int, RunningChecksum]:
+    def _checksums_for(self, wanted: Iterable[TensorEntry]) -> dict[int, RunningChecksum]:
         """One for each file that this read uses, if the store may have a checksum of it."""
         sizes: collections.Counter[int] = collections.Counter()
-        for entry in wanted.values():
+        for entry in wanted:
             sizes[entry.shard] += entry.size
         checksums = {}
         for shard in sizes.keys() & self._headers.keys():

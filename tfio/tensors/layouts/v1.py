@@ -8,13 +8,13 @@ import contextlib
 import functools
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from tfio.core.errors import DataLossError, Error
 from tfio.core.uri import join
 from tfio.formats import bundle, limits, state, table, v1
-from tfio.formats.entry import Piece, TensorEntry, region, tensor_error
+from tfio.formats.entry import Piece, TensorEntry, tensor_error
 from tfio.io.files import stat_if_visible
 from tfio.io.read.ranges import Range, read_ranges
 from tfio.io.read.reader import Reader
@@ -36,8 +36,9 @@ from tfio.tensors.source import TensorSource
 
 if TYPE_CHECKING:
     from tfio.formats.arrays import Array
+    from tfio.tensors.boxes import Box
 
-_Wanted = list[tuple[str, Piece]]
+_Wanted = list[tuple[str, Piece, "Box | None"]]  # each with the box to keep of the piece
 
 
 GRAPH_SUFFIX = ".meta"  # TensorFlow 1 writes its graph beside a checkpoint of either version
@@ -156,12 +157,21 @@ class V1Source(TensorSource):
     def shard_files(self) -> dict[int, str]:
         return {shard: file.uri for shard, file in enumerate(self._files)}
 
-    def read(self, names: Sequence[str], verify: bool) -> dict[str, Array]:
-        values = self._read_pieces([(n, piece) for n in names for piece in self.entries[n].pieces])
-        return {name: _assemble(self.entries[name], values) for name in names}
+    def read_boxes(self, wanted: Mapping[str, Box | None], verify: bool) -> dict[str, Array]:
+        from tfio.tensors import boxes  # imports NumPy, which listing does without
+
+        pieces: _Wanted = []
+        for name, box in wanted.items():
+            for piece in self.entries[name].pieces:
+                if box is None:
+                    pieces.append((name, piece, None))
+                elif found := boxes.overlap(box, piece.start, piece.entry.shape):
+                    pieces.append((name, piece, found[1]))
+        values = self._read_pieces(pieces)
+        return {name: _assemble(self.entries[name], box, values) for name, box in wanted.items()}
 
     def verify_piece(self, name: str, piece: Piece) -> None:
-        self._read_pieces([(name, piece)])
+        self._read_pieces([(name, piece, None)])
 
     def close(self) -> None:
         for file in self._files:
@@ -169,11 +179,11 @@ class V1Source(TensorSource):
 
     def _read_pieces(self, wanted: _Wanted) -> dict[Piece, Array]:
         by_block: dict[tuple[int, table.Block], _Wanted] = collections.defaultdict(list)
-        for name, piece in wanted:
+        for name, piece, box in wanted:
             shard = piece.entry.shard
             blocks = self._blocks[shard]
             position = bisect.bisect_left(blocks, piece.key, key=lambda block: block.bound)
-            by_block[shard, blocks[min(position, len(blocks) - 1)]].append((name, piece))
+            by_block[shard, blocks[min(position, len(blocks) - 1)]].append((name, piece, box))
 
         values: dict[Piece, Array] = {}
         wave: dict[Reader, list[Range]] = collections.defaultdict(list)
@@ -223,31 +233,32 @@ def _scan(file: Reader, shard: int) -> tuple[list[table.Block], list[tuple[str, 
 def _decode_block(
     file: Reader, stored: memoryview, members: _Wanted, values: dict[Piece, Array]
 ) -> None:
+    from tfio.tensors import boxes
+
     name = members[0][0]
-    keys = {piece.key for _, piece in members}
+    keys = {piece.key for _, piece, _ in members}
     try:
         block = table.unpack(stored, limits.MESSAGE_BYTES)
         found = {key: value for key, value in table.entries(block) if key in keys}
         del block
-        for name, piece in members:  # noqa: B007 (the error below names it)
+        for name, piece, box in members:  # noqa: B007 (the error below names it)
             if piece.key not in found:
                 raise DataLossError(f"the file lacks its piece at {piece.start}")
-            values[piece] = v1.decode_piece(found[piece.key], piece.entry)
+            array = v1.decode_piece(found[piece.key], piece.entry)
+            values[piece] = array if box is None else boxes.take(array, box).copy()
     except Error as error:
         file.drop_cached()
         raise tensor_error(name, error, file.uri) from error
 
 
-def _assemble(entry: TensorEntry, values: dict[Piece, Array]) -> Array:
+def _assemble(entry: TensorEntry, box: Box | None, values: dict[Piece, Array]) -> Array:
     """Allocates only now, when the pieces have shown that the shape is real."""
-    import numpy
-
     from tfio.formats import arrays
+    from tfio.tensors import boxes
 
-    dtype = arrays.numpy_dtype(entry.dtype)
-    memory = None if entry.dtype == "string" else allocate(entry.size)
-    array: Array = numpy.ndarray(entry.shape, dtype, memory)
+    box = boxes.whole(entry.shape) if box is None else box
+    array = boxes.empty(boxes.shape_of(box), arrays.numpy_dtype(entry.dtype))
     for piece in entry.pieces:
-        if piece in values:  # an empty piece may be listed twice
-            array[region(piece)] = values.pop(piece)
+        if found := boxes.overlap(box, piece.start, piece.entry.shape):
+            array[found[0] or ...] = values.pop(piece)
     return array

@@ -274,10 +274,11 @@ class _Comparer:
             return self._read_whole([name])[name]
         distance, rows = self._new_distance(), entry.shape[0]
         step = max(1, self._limit * rows // entry.size)
+        columns = [range(size) for size in entry.shape[1:]]
         array = whole.read([whole_name], True)[whole_name]
         for start in range(0, rows, step):
             stop = min(start + step, rows)
-            part = by_rows.read_spans({rows_name: range(start, stop)}, True)
+            part = by_rows.read_boxes({rows_name: (range(start, stop), *columns)}, True)
             # Back in the order (old, new), since `rtol` is relative to the second.
             distance.add(*(array[start:stop], part.pop(rows_name))[::order])
         del array
