@@ -20,6 +20,7 @@ from tfio.core.registry import as_uri, resolve
 from tfio.formats import manifest
 from tfio.formats.errors import UnsupportedFileError
 from tfio.io import files
+from tfio.io.places import pinned
 from tfio.io.read.blocks import expecting
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.progress import SILENT
@@ -55,16 +56,19 @@ def local_copy(uri: uris.PathArg) -> Iterator[str]:
     """
     if not (source := as_uri(uri)):
         raise InvalidArgumentError("the path is empty")
+    name = uris.basename(split_query(source)[0].rstrip("/"))
     with contextlib.ExitStack() as stack:
         try:
-            with checking(source) as manifests:
-                path = _obtain(source, stack, manifests)
+            with checking(fixed := pinned(source)) as manifests:
+                path = _obtain(fixed, name, stack, manifests)
         except OSError as error:
             raise as_error(error, source)  # noqa: B904
         yield path
 
 
-def _obtain(source: str, stack: contextlib.ExitStack, manifests: Manifests | None) -> str:
+def _obtain(
+    source: str, name: str, stack: contextlib.ExitStack, manifests: Manifests | None
+) -> str:
     origin, file = _open(source)
     version = manifests.found if manifests and origin == source else None
     location, is_packed = resolve(origin), bool(file and archive_kind(file))
@@ -73,7 +77,6 @@ def _obtain(source: str, stack: contextlib.ExitStack, manifests: Manifests | Non
         if file or not _has_pending_replacement(path):
             _check(path, source, version, is_fetched=False)
             return path
-    name = uris.basename(split_query(source)[0].rstrip("/"))
     target = Path(
         stack.enter_context(private_folder()), name if uris.is_plain_name(name) else "copy"
     )

@@ -14,6 +14,7 @@ from tfio.bridge.host.saves import staged_model
 from tfio.core import uri as uris
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
+from tfio.io.places import pinned
 from tfio.io.write.writer import Writer
 from tfio.tensors.published import checking
 from tfio.tools.fetch import fetch
@@ -95,8 +96,8 @@ def save(call: Call) -> Any:
 
 def load(call: Call) -> Any:
     with transfers.temporary_path(call.uri) as local:
-        with tensorflow_errors(), checking(call.uri):
-            snapshot = transfers.snapshot(call.uri, local.name, unzipped=call.package == "keras")
+        with tensorflow_errors(), checking(uri := pinned(call.uri)):
+            snapshot = transfers.snapshot(uri, local.name, unzipped=call.package == "keras")
             fetched = snapshot and fetch(snapshot, local.parent)
         if not fetched:  # It is a SavedModel, a checkpoint, or a mistake for Keras to explain.
             return with_uri(call)
