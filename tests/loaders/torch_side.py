@@ -95,6 +95,7 @@ def check_views_and_parameters():
         "rows": base[2:],
         "conjugated": conjugated,
         "negated": conjugated.imag,
+        "zeros with no memory": torch._efficientzerotensor(30)[1:],
         "tied": base,
         "tied too": base,
     }

@@ -89,9 +89,10 @@ def test_values_at_the_edges_are_kept(memory_root):
         (-numpy.inf, "float32", "float8_e4m3fn", "NaN"),
     ],
 )
-def test_a_value_out_of_range_is_refused(value, source, dtype, outcome, memory_root):
+@pytest.mark.parametrize("neighbour", [0, numpy.nan])
+def test_a_value_out_of_range_is_refused(value, source, dtype, outcome, neighbour, memory_root):
     values = numpy.zeros(200_000, source)
-    values[[-2, -1]] = numpy.nan, value
+    values[[-2, -1]] = neighbour, value
     with pytest.raises(
         tfio.InvalidArgumentError, match=f"'w': .* would become {outcome} in {dtype}"
     ):

@@ -52,7 +52,7 @@ def test_refusals_leave_the_old_model(save, name, separator, memory_root):
         ({"a": {1: 1, "1": 2}}, "two tensors are named 'a.1'"),
         ({"a": {(1, 2): 1}}, "keys are names or integers"),
         ({"a": {"": 1}}, "keys are names or integers"),
-        ({"a": {"b": object()}}, "tensor 'a.b'"),
+        ({"a": {"b": {1}}}, "tensor 'a.b': it holds a set"),
         ({"a": None}, "tensor 'a'"),
         ([{"w": 1, "b": 2}], "not several dicts"),
         (endless_dict, "hold themselves"),

@@ -91,6 +91,8 @@ class _Torch(Framework):
             raise InvalidArgumentError(f"a {type(host).__name__} only wraps its values; {hint}")
         if host.numel() and not host.untyped_storage().nbytes():
             raise InvalidArgumentError("its storage has been freed")
+        if host.data_ptr() <= host.storage_offset() * dtype.itemsize:
+            host = host.clone()  # Autograd's zeros have no memory, and DLPack would export garbage.
         if dtype.type.__module__ != "numpy":
             host = host.view(getattr(torch, f"int{8 * dtype.itemsize}"))
         # After `Tensor.numpy()`, the caller's tensor could never be resized again.

@@ -48,8 +48,9 @@ def narrow(array: Array, dtype: str) -> Array:
     with numpy.errstate(all="ignore"):
         for start in range(0, values.size, _STEP):
             step, rounded = values[start : start + _STEP], result[start : start + _STEP]
-            rounded[:] = step if dtype == "float32" else _as_float32(step)
-            if not numpy.isfinite(rounded).all():
+            rounded[:] = exact = step if dtype == "float32" else _as_float32(step)
+            extremes = numpy.array([exact.min(), exact.max()]).astype(result.dtype)
+            if not numpy.isfinite(extremes).all():
                 _check_range(step.astype(float), rounded.astype(float), dtype)
     return result.reshape(array.shape)
 

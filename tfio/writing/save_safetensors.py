@@ -102,6 +102,8 @@ def _describe_all(pairs: Pairs) -> tuple[dict[str, Any], Specs]:
             raise InvalidArgumentError(f"{problem} named {name!r}")
         try:
             values[name], dtype, shape = describe(value)
+            if dtype == "string":  # To NumPy, any object may be one. This says what it is.
+                conversions.strings_of(values[name])
             specs[name] = dtype.removeprefix("q"), shape
         except Error as error:
             raise tensor_error(name, error) from error
