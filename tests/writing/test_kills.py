@@ -235,7 +235,9 @@ def _rename_while_committing(kind, step):
     def before(operation, path):
         if operation in ("list_dir", "delete_file") and next(requests) == step:
             store.before = lambda operation, path: None
-            found = tree(source) if tfio.exists(source) else {}
+            found = {}
+            with contextlib.suppress(tfio.NotFoundError):  # Other deletes go on meanwhile.
+                found = tree(source)
             outcome[0] = old.items() <= found.items() and found.keys().isdisjoint(journals)
             if outcome[0]:
                 put(journals, source)
