@@ -28,6 +28,7 @@ SLOW_SERVERS = [*needs.S3_SERVERS[:-1], "gcs", "azure"]
 SCHEMES = ["local", "memory", needs.S3_SERVERS[-1]]
 SCHEMES += [pytest.param(name, marks=pytest.mark.slow_server) for name in SLOW_SERVERS]
 _USERS_OWN = ("AWS_", "S3_", "GCS_", "GOOGLE_", "STORAGE_EMULATOR", "AZURE_", "TF_AZURE_", "TFIO_")
+_USERS_OWN += ("HF_", "HUGGING_FACE_", "HUGGINGFACE_")
 
 
 def pytest_configure(config):
@@ -49,6 +50,10 @@ def pytest_configure(config):
         AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",  # No metadata address is asked.
         GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
         GCSFS_NO_TELEMETRY="1",
+        HF_ENDPOINT="http://127.0.0.1:1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+        HF_HUB_DISABLE_XET="1",
+        HF_TOKEN_PATH=os.devnull,
         NO_GCE_CHECK="true",
         no_proxy="127.0.0.1,localhost",
         OPENBLAS_NUM_THREADS="1",  # Its idle threads spin, which doubles NumPy's start-up cost.

@@ -25,6 +25,7 @@ from tfio_conformance.results import Failure
 from tfio_conformance.step_log import StepLog
 
 _DEEPEST = 64
+_FOR_READING = {LIST, Capability.REMOTE, Capability.PINNED_READS, Capability.PROCESS_LOCAL}
 _TFIO = os.path.join(os.path.dirname(tfio.__file__), "")
 _UNREACHABLE = (ConnectionError, TimeoutError, socket.gaierror, tfio.UnauthenticatedError)
 
@@ -51,7 +52,14 @@ class Harness:
     def _access(self) -> access.Access:
         self._load_plugins()
         via = gfile.through_tensorflow if self._options.via_tensorflow else access.direct
-        return via(self._uri)
+        found = via(self._uri)
+        if self._given is not None and WRITE in found.capabilities:
+            # A branch is compared with its tree at its commit, where nothing can be written.
+            location = resolve(self._uri)
+            if commit := location.filesystem.pinned_uri(location.path):
+                self._uri = uris.as_folder(commit)
+                return replace(found, capabilities=_FOR_READING.intersection(found.capabilities))
+        return found
 
     def _tables(self, root: str) -> Folder:
         """Arranging and cleaning up never go through TensorFlow, which lacks `delete_dir`."""

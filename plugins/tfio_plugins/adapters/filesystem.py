@@ -12,7 +12,16 @@ from collections.abc import Callable
 from typing import Any
 
 import tfio
-from tfio.plugin import Entry, Filesystem, PerProcess, Scheme, Stat, report_progress, run_all
+from tfio.plugin import (
+    Entry,
+    Filesystem,
+    PerProcess,
+    RandomAccessFile,
+    Scheme,
+    Stat,
+    report_progress,
+    run_all,
+)
 from tfio_plugins.adapters import checks
 from tfio_plugins.adapters.backend import Backend, Traits
 from tfio_plugins.adapters.reader import BackendFile
@@ -35,7 +44,7 @@ class BackendFilesystem(Filesystem):
     def stat(self, path: str) -> Stat:
         return checks.existing(*self.locate(path)).stat
 
-    def open_read(self, path: str) -> BackendFile:
+    def open_read(self, path: str) -> RandomAccessFile:
         return BackendFile(*self.locate(path))
 
     def list_dir(self, path: str) -> list[Entry]:

@@ -61,6 +61,11 @@ class ConnectionOptions:
         return cls(trust, *(settings[name].value(uri) for name in names))
 
 
+def error_kind(status: int) -> type[tfio.Error]:
+    fallback = tfio.InvalidArgumentError if 400 <= status < 500 else tfio.UnknownError
+    return _ERROR_FOR_STATUS.get(status, fallback)
+
+
 def briefly_unavailable(message: str) -> tfio.UnavailableError:
     """A transient error that is retried for only a few seconds."""
     error = tfio.UnavailableError(message)
@@ -149,8 +154,7 @@ class Response:
 
     def error(self, detail: str = "", kind: type[tfio.Error] | None = None) -> tfio.Error:
         """The error that this status stands for."""
-        fallback = tfio.InvalidArgumentError if 400 <= self.status < 500 else tfio.UnknownError
-        kind = kind or _ERROR_FOR_STATUS.get(self.status, fallback)
+        kind = kind or error_kind(self.status)
         if kind is tfio.UnavailableError and self.status in _THROTTLING_STATUSES:
             report_throttling()
         return kind(f"{self.origin} answered {self.status} {detail or self.reason}")
