@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy
 import safetensors.numpy
-from huggingface_hub import HfFileSystem, snapshot_download  # noqa: F401
+from huggingface_hub import HfFileSystem, snapshot_download  # noqa: F401 (imported before the clock)
 
 import tfio
 from benchmarks.link import EVEN, shaped
@@ -32,7 +32,8 @@ _TIME_GOAL, _BYTES_GOAL = 1.0, 0.2
 def _snapshot(model: str, _layer: str) -> int:
     folder = snapshot_download(model, allow_patterns=["model*.safetensors*"])
     files = list(Path(folder).glob("*.safetensors"))
-    assert all([safetensors.numpy.load_file(file) for file in files])
+    shards = [safetensors.numpy.load_file(file) for file in files]
+    assert shards
     return sum(file.stat().st_size for file in files)
 
 

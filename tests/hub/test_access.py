@@ -1,5 +1,6 @@
 import logging
 import sys
+import threading
 import traceback
 
 import fsspec.config
@@ -10,6 +11,7 @@ import tfio
 from tests.hub.models import URI, single, values
 from tests.support.fake_hub import STRANGER, TOKEN, Refusal
 from tests.support.files import read
+from tests.support.servers import free_port
 from tfio.plugin import Clock, Context
 from tfio_plugins import hf
 
@@ -151,3 +153,20 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(tfio.UnimplementedError, match=r"pip install 'tfio\[hf\]'"):
         hf.plugin()
+
+
+def test_a_hub_that_stalls_is_given_up_at_the_deadline(hub):
+    hub.create("org/model", single(1))
+    over = threading.Event()
+    hub.rule = lambda request: "/tree/" in request.path and over.wait(30)
+    tfio.configure("hf", deadline=0.3, stall_timeout=0.3)
+    with pytest.raises(tfio.DeadlineExceededError):
+        tfio.exists(FILE)
+    over.set()
+
+
+def test_a_hub_that_is_down_is_unavailable(hub, monkeypatch):
+    monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{free_port()}")
+    tfio.configure("hf", deadline=0.1)
+    with pytest.raises((tfio.UnavailableError, tfio.DeadlineExceededError)):
+        tfio.exists(FILE)

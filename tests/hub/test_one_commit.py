@@ -5,11 +5,14 @@ import threading
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import tfio
 from tests.bridge.conftest import fresh  # noqa: F401
 from tests.hub.models import URI, files_in, sharded, values
 from tests.support import forks
+from tests.support.files import write
 
 
 def keep_moving(hub, repository, versions):
@@ -90,8 +93,7 @@ def test_several_repositories_are_copied_under_their_own_names(hub, tmp_path):
 
 def test_a_published_version_is_still_checked_against_its_manifest(hub, tmp_path):
     for name, content in sharded(1).items():
-        (tmp_path / "model").mkdir(exist_ok=True)
-        (tmp_path / "model" / name).write_bytes(content)
+        write(f"{tmp_path}/model/{name}", content)
     tfio.publish(tmp_path / "model", tmp_path / "base")
     repository = hub.create("org/model", files_in(tmp_path / "base"))
     assert values(tfio.load_checkpoint(f"{URI}/1")) == {1}
@@ -134,3 +136,30 @@ def test_tensorflow_loads_one_commit(hub, fresh, tmp_path):  # noqa: F811
     model = tfio.load_saved_model(URI)
     with tfio.open(model.assets["note"]) as note:
         assert float(note.read()) == model.variables.read("a/.ATTRIBUTES/VARIABLE_VALUE")
+
+
+def test_a_verified_uri_stays_at_its_commit(hub, tmp_path):
+    key = ec.generate_private_key(ec.SECP256R1())
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    (tmp_path / "key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+    public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
+    (tmp_path / "pub").write_bytes(public)
+    for name, content in sharded(1).items():
+        write(f"{tmp_path}/model/{name}", content)
+    tfio.sign(tmp_path / "model", key=tmp_path / "key")
+    repository = hub.create("org/model", files_in(tmp_path / "model"))
+    uri = tfio.verified(URI, public_key=tmp_path / "pub")
+    repository.commit(sharded(2))
+    assert values(tfio.load_checkpoint(uri)) == {1}
+
+
+@pytest.mark.integration
+def test_keras_keeps_its_own_meaning_of_the_scheme(hub, fresh, tmp_path):  # noqa: F811
+    @fresh
+    def _(tf):
+        model = tf.keras.Sequential([tf.keras.Input([2]), tf.keras.layers.Dense(3)])
+        model.save(tmp_path / "model", zipped=False)
+
+    hub.create("org/model", files_in(tmp_path / "model"))
+    assert fresh(lambda tf: tf.keras.models.load_model(URI).count_params()) == 9
+    assert (tmp_path / "home" / "hub" / "models--org--model").is_dir()  # The library's cache.

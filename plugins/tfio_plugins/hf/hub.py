@@ -47,7 +47,7 @@ class Hub:
     def headers(self) -> dict[str, str]:
         """For a request to the Hub itself. The login is read each time, since it may be renewed."""
         from huggingface_hub import constants
-        from huggingface_hub.utils import build_hf_headers
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
         if constants.HF_HUB_OFFLINE:
             raise errors.offline()
@@ -79,7 +79,7 @@ class Hub:
                 place.repository,
                 repo_type=place.kind,
                 revision=place.revision or "main",
-                expand=["sha"],
+                expand=["sha"],  # type: ignore[arg-type]  # Its annotation lacks the list.
                 timeout=min(max(time_left(), 1), 3600),
             )
         if not (pinned := replace(place, revision=found.sha)).is_pinned:

@@ -21,9 +21,10 @@ from tfio.core.errors import (
     PermissionDeniedError,
 )
 from tfio.core.interface import Capability, Entry, Plugin, RandomAccessFile, Scheme, Stat
-from tfio.core.registry import as_uri, resolve
+from tfio.core.registry import resolve
 from tfio.core.uri import PathArg
 from tfio.formats import signature
+from tfio.io.places import pinned
 from tfio.io.read.blocks import AlteredError
 from tfio.io.runtime.context import current_context
 from tfio.tensors import published, views
@@ -66,7 +67,7 @@ def verified(uri: PathArg, public_key: Keys) -> str:
     Example:
         arrays = tfio.load_checkpoint(tfio.verified("s3://bucket/ranker/2", public_key="team.pub"))
     """
-    signed, name = find_signature(as_uri(uri), public_keys(public_key))
+    signed, name = find_signature(pinned(uri), public_keys(public_key))
     if _is_local(signed.folder):  # A link such as `current` may lead elsewhere tomorrow.
         signed = dataclasses.replace(signed, folder=os.path.realpath(resolve(signed.folder).path))
     above = views.spelled(VERIFIED, signed.folder)
