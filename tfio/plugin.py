@@ -1,5 +1,8 @@
 """Everything that a filesystem plugin needs. docs/plugins.md is the guide."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from tfio.core.checksum import Checksum
 from tfio.core.fork import PerProcess, reset_after_fork
 from tfio.core.interface import (
@@ -32,6 +35,18 @@ from tfio.io.runtime.stats import count_transfer
 from tfio.io.write.locks import lock_by_listing
 from tfio.native.loader import plugin_from_library
 
+if TYPE_CHECKING:
+    from tfio.tensors.archives.tar import Tar
+    from tfio.tensors.views import open_through
+else:
+    _MODULE_OF = {"Tar": "tfio.tensors.archives.tar", "open_through": "tfio.tensors.views"}
+
+    def __getattr__(name):  # Few plugins need these, and every program loads this module.
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'tfio.plugin' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULE_OF[name]), name)
+
+
 __all__ = [
     "ABI_VERSION",
     "API_VERSION",
@@ -50,6 +65,7 @@ __all__ = [
     "Scheme",
     "Setting",
     "Stat",
+    "Tar",
     "Task",
     "Transfer",
     "WritableFile",
@@ -63,6 +79,7 @@ __all__ = [
     "extend_deadline",
     "is_collecting",
     "lock_by_listing",
+    "open_through",
     "parse_flag",
     "plugin_from_library",
     "repeatable",

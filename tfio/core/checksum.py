@@ -7,7 +7,7 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from fastcrc import crc32
@@ -50,12 +50,14 @@ class Checksum:
             part. `value` is then the checksum of the parts' checksums, one after the other. A CRC
             of the whole file is accepted too, since not every store says which kind it has.
         prefix: Bytes that a digest covers before the file's own, such as Git's `blob SIZE\\0`.
+        suffix: Likewise after them, as for a file in a tar that has a digest.
     """
 
     algorithm: str
     value: bytes
     parts: tuple[int, ...] = ()
-    prefix: bytes = b""
+    prefix: bytes = field(default=b"", repr=False)
+    suffix: bytes = field(default=b"", repr=False)
 
     ALGORITHMS: ClassVar[tuple[str, ...]] = tuple(_WIDTHS)
     """`crc32c`, `crc32`, `crc64nvme`, `sha256`, `sha1`, `sha512` and `md5`. Where a store has
@@ -64,8 +66,8 @@ class Checksum:
     def __post_init__(self) -> None:
         if len(self.value) != _width(self.algorithm):
             raise InvalidArgumentError(f"{len(self.value)} bytes are no {self.algorithm} checksum")
-        if self.prefix and (self.parts or self.algorithm in CRCS):
-            raise InvalidArgumentError("only a digest of the whole file can have a prefix")
+        if (self.prefix or self.suffix) and (self.parts or self.algorithm in CRCS):
+            raise InvalidArgumentError("only a whole file's digest can have a prefix or suffix")
 
     @classmethod
     def of(cls, algorithm: str, data: Bytes) -> Checksum:

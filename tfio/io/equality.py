@@ -19,7 +19,7 @@ _QUICKLY_HASHED_BYTES = 16 << 20
 # The default part sizes of common clients, boto3's and the AWS CLI's first.
 _PART_BYTES = [mebibytes << 20 for mebibytes in (8, 16, 5, 10, 15, 32, 50, 64, 100, 128, 256, 512)]
 _MOST_GUESSES = 3
-_kind_of = operator.attrgetter("algorithm", "parts", "prefix")
+_kind_of = operator.attrgetter("algorithm", "parts", "prefix", "suffix")
 
 
 def provably_different(first: Stat, second: Stat) -> bool:

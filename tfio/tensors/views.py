@@ -55,6 +55,15 @@ class PassedOn(RandomAccessFile):
         self._reader.close()
 
 
+def open_through(uri: str, version: str) -> RandomAccessFile:
+    """Return the file at `uri`, for a plugin's `open_read` to give as its own, with this `version`.
+
+    It is retried, checked and cached on disk as `uri`, so files that show the same one share that.
+    Set `retries_itself` and `cooperative` in a filesystem that reads through tfio.
+    """
+    return PassedOn(Reader.open(uri), version)
+
+
 def spelled(view: str, uri: str) -> str:
     """`VIEW://SCHEME:HOST/PATH`, for `SCHEME://HOST/PATH`."""
     scheme, host, path = uris.split(uris.absolute(uri))

@@ -188,7 +188,7 @@ class _Part:
     """
 
     def __init__(self, expected: Checksum, start: int, end: int) -> None:
-        name, prefix = expected.algorithm, expected.prefix
+        name, prefix, self._suffix = expected.algorithm, expected.prefix, expected.suffix
         self._kind = CRCS.get(name, CRCS["crc32c"])
         self._digest = None if name in CRCS else hashlib.new(name, prefix, usedforsecurity=False)
         self._start, self._end = start, end
@@ -252,6 +252,7 @@ class _Part:
             for data in read_again(self._hashed, self._end - self._hashed):
                 digest.update(data)
                 crc = self._kind.update(data, crc)
+        digest.update(self._suffix)
         return digest.digest() if crc == self._crc else None
 
     def _is_hashing(self) -> bool:

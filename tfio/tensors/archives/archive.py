@@ -7,13 +7,13 @@ import hashlib
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tfio.core.checksum import Checksum
 from tfio.core.errors import as_error
 from tfio.formats.checksum import Bytes, crc32c
 from tfio.io.read.reader import Reader
-from tfio.tensors.archives.members import Kind, Member, folders_of, members
+from tfio.tensors.archives.members import Kind, Member, folders_of
 
 _SMALL_BYTES = 1 << 20  # A zip's member up to this size is checked whole when it is opened.
 _READ_BYTES = 1 << 30  # One system call reads less than 2 GiB.
@@ -27,7 +27,7 @@ class Archive:
     bytes there.
     """
 
-    def __init__(self, file: Reader, kind: Kind, version: str) -> None:
+    def __init__(self, file: Reader, kind: Kind, version: str, members: Iterable[Member]) -> None:
         self.file, self.kind, self.version = file, kind, version
         self.members: dict[str, Member] = {}
         self.folders: dict[str, dict[str, bool]] = {"": {}}  # whether each child is a folder
@@ -37,13 +37,13 @@ class Archive:
         self._starts: dict[str, int] = {}
         self._spool = self._new_spool() if kind != "tar" else -1
         place = 0
-        for member in members(file, kind):
+        for member in members:
             self.members[member.name], self._places[member.name] = member, place
             place += member.size
             parts = member.name.split("/")
             for depth, folder in enumerate(folders_of(member.name)):
                 self.folders.setdefault(folder, {})[parts[depth]] = depth < len(parts) - 1
-            if kind == "tar.gz":
+            if kind not in ("tar", "zip"):
                 self._unpack(member.name)
 
     def _new_spool(self) -> int:

@@ -24,7 +24,7 @@ from tfio.core.uri import absolute, hide_secrets
 from tfio.io.read.reader import Reader
 from tfio.tensors import views
 from tfio.tensors.archives.archive import Archive, version_of
-from tfio.tensors.archives.members import kind_of
+from tfio.tensors.archives.members import kind_of, members
 from tfio.tensors.pins import REPLACED
 from tfio.tensors.probes import split_query
 
@@ -51,7 +51,7 @@ class Root:
             if archive is None or archive.version != version:
                 if not (kind := kind_of(file)):
                     raise AbortedError(REPLACED, file.uri)
-                archive = Archive(file, kind, version)
+                archive = Archive(file, kind, version, members(file, kind))
                 self.opened = weakref.ref(archive)
             return archive
 
@@ -96,11 +96,10 @@ def _received(text: str, archive_uri: str) -> str:
 class MemberFile(RandomAccessFile):
     is_fetched = True  # What the store serves is counted for the archive.
 
-    def __init__(self, root: Root, archive: Archive, name: str) -> None:
+    def __init__(self, archive: Archive, name: str, version: str) -> None:
         archive.prepare(name)
         self._archive, self._name = archive, name
-        self.size = archive.members[name].size
-        self.version = views.Version.of(archive.version, _received, root.archive_uri)
+        self.size, self.version = archive.members[name].size, version
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
         return self.read_scattered(offset, [buffer])
@@ -127,7 +126,8 @@ class ArchiveFilesystem(views.View):
         root, archive, name = _look_up(path)
         if name in archive.folders:
             raise IsADirectoryError("is a directory")
-        return MemberFile(root, archive, name)
+        version = views.Version.of(archive.version, _received, root.archive_uri)
+        return MemberFile(archive, name, version)
 
     def list_dir(self, path: str) -> Iterable[Entry]:
         _, archive, name = _look_up(path)

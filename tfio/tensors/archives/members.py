@@ -1,4 +1,4 @@
-"""The files in a tar, a gzipped tar or a zip. Whatever would be unsafe to unpack is refused."""
+"""The files in a tar, a compressed tar or a zip. Whatever would be unsafe to unpack is refused."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gzip
 import io
+import re
 import stat
 import tarfile
 import zipfile
@@ -21,7 +22,7 @@ from tfio.io.read.reader import Reader
 from tfio.tensors import zips
 from tfio.tensors.probes import errors_name
 
-Kind = Literal["tar", "tar.gz", "zip"]
+Kind = Literal["tar", "tar.gz", "tar.zst", "zip"]
 
 MEMBERS = 100_000
 _BASE_BYTES, _EXPANSION = 1 << 30, 100  # Weights hardly compress, but those of a toy model may.
@@ -30,6 +31,7 @@ _HEADER_BYTES = 64 << 10  # tarfile holds a member's extended headers in memory
 _GLOBAL_HEADERS = 100  # and copies these for each member
 _SNIFF_BYTES = 16 << 10
 _STEP_BYTES = 1 << 20
+_ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or a skippable one
 _GZIP_DAMAGE = (gzip.BadGzipFile, zlib.error, EOFError)
 _TAR_DAMAGE = (*_GZIP_DAMAGE, tarfile.TarError, ValueError, IndexError, RecursionError)
 
@@ -61,6 +63,14 @@ def kind_of(file: Reader) -> Kind | None:
     return None
 
 
+def tar_kind(file: Reader) -> Kind:
+    """How a file that should be a tar, even an empty one, is compressed."""
+    start = file.read(0, tarfile.BLOCKSIZE)
+    if _starts_tar(start):
+        return "tar"
+    return "tar.gz" if start.startswith(b"\x1f\x8b") else "tar.zst" if _ZSTD.match(start) else "tar"
+
+
 def _starts_tar(start: bytes) -> bool:
     with contextlib.suppress(tarfile.HeaderError):
         return bool(tarfile.TarInfo.frombuf(start[: tarfile.BLOCKSIZE], "utf-8", "replace"))
@@ -69,11 +79,15 @@ def _starts_tar(start: bytes) -> bool:
 
 def members(file: Reader, kind: Kind) -> Iterator[Member]:
     """Each file but macOS's own, in the order stored. Damage may be raised at the end."""
-    validate = _Validator(_BASE_BYTES + _EXPANSION * file.size)
+    validate = Validator(file)
+
+    def choose(info: tarfile.TarInfo) -> str | None:
+        if info.issparse() or not (info.isreg() or info.isdir()):
+            raise _unsupported(info.name, "a link, a device or a sparse file")
+        return validate(info.name, info.size, is_folder=info.isdir())
+
     with errors_name(file.uri):
-        yield from (
-            _zip_members(file, validate) if kind == "zip" else _tar_members(file, kind, validate)
-        )
+        yield from _zip_members(file, validate) if kind == "zip" else tar_files(file, kind, choose)
 
 
 def folders_of(name: str) -> list[str]:
@@ -94,11 +108,15 @@ def _refusal(name: str, reason: str) -> UnknownFormatError:
     return UnknownFormatError(f"the archive's member {name[:200]!r} is refused: {reason}")
 
 
-class _Validator:
+def _most_bytes(file: Reader) -> int:
+    return _BASE_BYTES + _EXPANSION * file.size
+
+
+class Validator:
     """Checks each member against the limits, and against those before it."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self.most_bytes = most_bytes
+    def __init__(self, file: Reader, *, keeps_macos_files: bool = False) -> None:
+        self._most_bytes, self._keeps_macos_files = _most_bytes(file), keeps_macos_files
         self._count = self._bytes = 0
         self._files: set[str] = set()
         self._folders = {""}
@@ -108,7 +126,7 @@ class _Validator:
         self._count += 1
         self._bytes += size
         limits.check("the number of members", max(self._count, len(self._folders)), MEMBERS)
-        limits.check("the archive's unpacked size", self._bytes, self.most_bytes)
+        limits.check("the archive's unpacked size", self._bytes, self._most_bytes)
         parts = [part for part in written.split("/") if part not in ("", ".")]
         if written.startswith("/") or ".." in parts or "\0" in written:
             raise _refusal(written, "its name leads outside the archive")
@@ -117,7 +135,8 @@ class _Validator:
             raise _refusal(written, f"its name is past the limit of {most}")
         if size < 0:
             raise DataLossError(f"the archive gives {written!r} a negative size")
-        if is_folder or any(part == "__MACOSX" or part.startswith("._") for part in parts):
+        is_from_macos = any(part == "__MACOSX" or part.startswith("._") for part in parts)
+        if is_folder or (is_from_macos and not self._keeps_macos_files):
             return None
         name = "/".join(parts)
         folders = folders_of(name)
@@ -128,7 +147,7 @@ class _Validator:
         return name
 
 
-def _zip_members(file: Reader, validate: _Validator) -> Iterator[Member]:
+def _zip_members(file: Reader, validate: Validator) -> Iterator[Member]:
     for info in zips.members(file):
         written = info.filename.replace("\\", "/")  # as PowerShell writes them
         if stat.S_IFMT(info.external_attr >> 16) in (stat.S_IFLNK, stat.S_IFCHR, stat.S_IFBLK):
@@ -159,7 +178,7 @@ def _zip_chunks(file: Reader, info: zipfile.ZipInfo) -> Iterator[bytes]:
 class _Headers:
     """The stream as tarfile sees it, which reads only headers, and only so much for a member."""
 
-    def __init__(self, stream: IO[bytes] | gzip.GzipFile) -> None:
+    def __init__(self, stream: IO[bytes]) -> None:
         self.seek, self.tell, self._read = stream.seek, stream.tell, stream.read
         self.taken = 0
         self.last = b""
@@ -171,9 +190,45 @@ class _Headers:
         return self.last
 
 
-def _tar_members(file: Reader, kind: Kind, validate: _Validator) -> Iterator[Member]:
-    raw: Any = zips.SharedFile(file)
-    stream = raw if kind == "tar" else gzip.GzipFile(fileobj=io.BufferedReader(raw, _STEP_BYTES))
+class _ZstdStream:
+    """Arrow's decompressor, which works in bounded memory, with the forward `seek` of tarfile."""
+
+    def __init__(self, compressed: IO[bytes]) -> None:
+        import pyarrow
+
+        self._stream, self._position = pyarrow.CompressedInputStream(compressed, "zstd"), 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        while self._position < position and self.read(min(position - self._position, _STEP_BYTES)):
+            pass
+
+    def read(self, size: int) -> bytes:
+        try:
+            data: bytes = self._stream.read(size)
+        except Error:
+            raise
+        except OSError as error:
+            raise ValueError(error) from error
+        self._position += len(data)
+        return data
+
+
+def _tar_stream(file: Reader, kind: Kind) -> Any:
+    raw = zips.SharedFile(file)
+    if kind == "tar":
+        return raw
+    compressed = io.BufferedReader(raw, _STEP_BYTES)
+    return gzip.GzipFile(fileobj=compressed) if kind == "tar.gz" else _ZstdStream(compressed)
+
+
+def tar_files(
+    file: Reader, kind: Kind, choose: Callable[[tarfile.TarInfo], str | None]
+) -> Iterator[Member]:
+    """`choose` sees every member, and gives the name of each regular file that is wanted."""
+    stream, most_bytes = _tar_stream(file, kind), _most_bytes(file)
 
     def chunks(info: tarfile.TarInfo) -> Iterator[bytes]:
         with _as_damage(file):
@@ -191,20 +246,19 @@ def _tar_members(file: Reader, kind: Kind, validate: _Validator) -> Iterator[Mem
             tar.members.clear()  # type: ignore[attr-defined]
             headers.taken = 0
             limits.check("the number of global headers", len(tar.pax_headers), _GLOBAL_HEADERS)
-            if info.issparse() or not (info.isreg() or info.isdir()):
-                raise _unsupported(info.name, "a link, a device or a sparse file")
-            name = validate(info.name, info.size, is_folder=info.isdir())
+            name, distance = choose(info), tar.offset - info.offset_data
             # An extended header can give a size that is not the distance to the next member.
-            if info.isreg() and not 0 <= tar.offset - info.offset_data - info.size < 512:
+            is_stored = info.isreg() and not info.issparse()
+            if distance < 0 or (is_stored and not 0 <= distance - info.size < 512):
                 raise ValueError(f"the headers of {info.name[:200]!r} disagree about its size")
-            limits.check("the archive's unpacked size", tar.offset, validate.most_bytes)
+            limits.check("the archive's unpacked size", tar.offset, most_bytes)
             if name:
                 start = functools.partial(int, info.offset_data) if kind == "tar" else None
                 yield Member(name, info.size, functools.partial(chunks, info), start)
         if headers.last != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end
             raise EOFError(f"there is no valid header at byte {tar.offset:,}")
         while stream.read(_STEP_BYTES):  # to reach gzip's CRC, or the store's checksum
-            limits.check("the archive's unpacked size", stream.tell(), validate.most_bytes)
+            limits.check("the archive's unpacked size", stream.tell(), most_bytes)
 
 
 @contextlib.contextmanager
