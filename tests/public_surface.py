@@ -31,7 +31,7 @@ SURFACE, REFERENCE = ROOT / "tests" / "public_surface.txt", ROOT / "docs" / "ref
 COMMAND = "python -m tests.public_surface"
 MODULES = ("tfio", "tfio.plugin", "tfio_plugins.adapters", "tfio_plugins.objects")
 RETURNED = "Returned types"
-_SCHEMES_WITH_SETTINGS = ("s3", "gs", "az", "abfs", "http", "hdfs")
+_SCHEMES_WITH_SETTINGS = ("s3", "gs", "az", "abfs", "http", "hdfs", "oras")
 _SPECIAL_METHODS = {
     f"__{name}__" for name in ("contains", "enter", "getitem", "getitems", "iter", "len", "sub")
 }

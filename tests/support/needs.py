@@ -17,9 +17,12 @@ WHOLE_SUITE = bool(os.environ.get("TFIO_TESTS_WHOLE_SUITE"))
 S3_SERVERS = ["moto", "minio"] if REQUIRE_ALL or shutil.which("minio") else ["moto"]
 HOW_TO_GET = {
     "azurite-blob": "npm install -g azurite",
+    "docker-registry": "apt install docker-registry",
     "garage": "conda install -c conda-forge garage",
     "minio": "conda install -c conda-forge minio-server",
+    "oras": "conda install -c conda-forge oras",
     "rclone": "conda install -c conda-forge rclone",
+    "skopeo": "apt install skopeo",
     "tinyproxy": "apt install tinyproxy-bin",
 }
 

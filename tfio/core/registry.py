@@ -36,6 +36,8 @@ T = TypeVar("T")
 MountKey = tuple[int, str]
 IN_CODE = "registered in code"
 _COLLAPSED_URI = re.compile(rf"({uris.SCHEME.pattern}):/(?!/)(.*)", re.DOTALL)
+# KServe's spelling of an image. Oracle's object storage has `BUCKET@NAMESPACE` for its host.
+_IMAGE = re.compile(r"(?i:oci)://([^/@]+)/[a-z0-9._/-]+(:\w[\w.-]*|@sha256:\w+)(?=[/@]|\Z)")
 _MEANT_AS_URI = re.compile(r"([^/]*)://")
 
 
@@ -391,10 +393,26 @@ def as_uri(path: PathArg) -> str:
     return f"{match[1]}://{'' if uses_host else '/'}{match[2]}"
 
 
+def _refuse_image(uri: str, host: str) -> None:
+    """Unless a plugin of its own has `oci://`, or the host could be a bucket that fsspec serves."""
+    if "oci" in REGISTRY.registered() or "oci" in _entry_points("tfio.plugins"):
+        return
+    if not re.search(r"[.:]|^localhost$", host):
+        with contextlib.suppress(UnimplementedError):
+            REGISTRY.mount("oci")
+            return
+    raise InvalidArgumentError(
+        f"for a model in a registry, write oras://{uri.partition('://')[2]}; oci:// is Oracle's"
+        " object storage, as in oci://BUCKET@NAMESPACE/PATH"
+    )
+
+
 def resolve(path: PathArg) -> Location:
     """Find the mount that serves a path or URI, loading its plugin if need be."""
     uri = as_uri(path)
     try:
+        if image := _IMAGE.match(uri):
+            _refuse_image(uri, image[1])
         mount = REGISTRY.mount(uris.scheme_of(uri)).serving(uri)
         return Location(uri, mount, mount.filesystem.translate_name(uri))
     except Exception as error:

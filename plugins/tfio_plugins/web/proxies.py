@@ -37,13 +37,22 @@ def _in_networks(host: str, no_proxy: str) -> bool:
     return False
 
 
+def is_loopback(host: str) -> bool:
+    return host == "localhost" or _in_networks(host, "127.0.0.0/8,::1")
+
+
 def proxy_for(scheme: str, host: str, port: int, client: str) -> Proxy | None:
-    """requests also reads all_proxy, and networks such as 10.0.0.0/8 in no_proxy."""
+    """requests also reads all_proxy, and networks such as 10.0.0.0/8 in no_proxy.
+
+    Docker reads networks too, and reaches loopback directly, where its logins go unencrypted.
+    """
+    if client == "docker" and is_loopback(host):
+        return None
     proxies, is_requests = urllib.request.getproxies(), client == "requests"
     name = "all" if is_requests and scheme not in proxies else scheme
     if not (address := proxies.get(name)) or urllib.request.proxy_bypass(f"{host}:{port}"):
         return None
-    if is_requests and _in_networks(host, proxies.get("no", "")):
+    if client != "botocore" and _in_networks(host, proxies.get("no", "")):
         return None
     with contextlib.suppress(ValueError):  # Its message may quote a part of the password.
         url = urlsplit(address if "://" in address else "http://" + address.removeprefix("//"))

@@ -20,7 +20,7 @@ class Trust:
     verify: bool = True
     ca_file: str | None = None  # A file or a hashed directory. If given, nothing else is trusted.
     # Whose reading of the environment to follow. Google's and Azure's clients use requests.
-    client: Literal["requests", "botocore"] = "requests"
+    client: Literal["requests", "botocore", "docker"] = "requests"
 
 
 def _load(context: ssl.SSLContext, bundle: str) -> None:
