@@ -16,6 +16,7 @@ from tests.support.files import run_python
 PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").glob("*.md"))]
 LARGE_LIBRARIES = ("torch", "jax", "pandas", "polars", "duckdb")
 NEEDS_A_CLUSTER = "import ray"  # tests/adapters/ray_side.py runs these examples.
+NEEDS_A_MODEL = "import transformers"  # tests/versions/test_transformers.py runs this one.
 MAKE_SAMPLES = """
 import numpy as np, tensorflow as tf
 values = np.random.default_rng(0)
@@ -69,7 +70,7 @@ def test_examples_run(page, samples, moto_root, tmp_path, tmp_path_factory, monk
     tfio.copytree(samples, "s3://bucket")
     wanted = [name for name in LARGE_LIBRARIES if f"import {name}" in page.read_text()]
     absent = [name for name in wanted if not needs.has_library(name)]
-    left_out = [NEEDS_A_CLUSTER, *(f"import {name}" for name in absent)]
+    left_out = [NEEDS_A_CLUSTER, NEEDS_A_MODEL, *(f"import {name}" for name in absent)]
     runnable = [step for step in steps(page) if not any(text in step for text in left_out)]
     script = tmp_path_factory.mktemp("page") / "page.py"
     opening = [f"import sys; sys.path.append({needs.FRAMEWORKS!r})"] if wanted else []

@@ -12,11 +12,13 @@ from tfio.cli import output
 from tfio.cli.arguments import STREAM, URI
 from tfio.cli.cat import to_standard_output
 from tfio.cli.progress import progress
-from tfio.core.errors import AlreadyExistsError
+from tfio.core.errors import AlreadyExistsError, NotDirectoryError
 from tfio.core.uri import hide_secrets, join, may_be_file, parent
+from tfio.io.files import stat
 from tfio.io.places import as_file
 from tfio.io.runtime.progress import Progress
 from tfio.io.write.writer import Writer
+from tfio.writing.patterns import Patterns
 
 if TYPE_CHECKING:
     from tfio.writing.commit import Copied
@@ -71,11 +73,35 @@ def _show_plan(plan: Plan, as_json: bool) -> None:
     output.line(_summary("would copy", **counts))
 
 
+def _show_result(done: Copied, as_json: bool) -> None:
+    if as_json:
+        output.print_json(dataclasses.asdict(done))
+        return
+    output.line(_summary("copied", done.files, done.size, done.skipped))
+
+
+def _copy_matching(
+    source: str, target: str, patterns: Patterns, *, clobber: bool, dry_run: bool, as_json: bool
+) -> None:
+    from tfio.versions import partial_copy
+
+    if not stat(source).is_directory:
+        raise NotDirectoryError("is a file, and patterns choose among a directory's", source)
+    if dry_run:
+        _show_plan(partial_copy.plan(source, target, patterns, clobber=clobber), as_json)
+        return
+    with progress("copying") as bar:
+        done = partial_copy.copy(source, target, patterns, clobber=clobber, progress=Progress(bar))
+    _show_result(done, as_json)
+
+
 @click.command("cp")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=URI)
 @click.argument("target", type=URI)
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Copy directories.")
 @click.option("-n", "--no-clobber", is_flag=True, help="Leave existing files and models alone.")
+@click.option("--include", metavar="PATTERN", multiple=True, help="Copy only these files.")
+@click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out these files.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
 @output.json_option
 def command(
@@ -83,6 +109,8 @@ def command(
     target: str,
     recursive: bool,
     no_clobber: bool,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -96,12 +124,23 @@ def command(
     graph, fingerprint.pb and keras_metadata.pb are removed. With -n, a model is skipped if TARGET
     has one in that place, and refused if part of another is in the way.
 
+    Patterns choose among the files of one directory, by their paths within it. * crosses slashes,
+    and a folder's name stands for all that is in it. In any order, --exclude wins, unless it is
+    just '*'. An index or other marker is not copied without the files that it needs, and the copy
+    is refused if it would mix with another model in TARGET.
+
     As SOURCE, - is standard input, and as TARGET standard output. The stored file appears when the
     input ends, even if its producer failed, so check that program's status too.
     """
     from tfio.writing.arguments import copy, plan
 
     clobber = not no_clobber
+    if include or exclude:
+        if not recursive or len(sources) > 1 or STREAM in (*sources, target):
+            raise click.UsageError("--include and --exclude need -r, and one directory as SOURCE.")
+        options = {"clobber": clobber, "dry_run": dry_run, "as_json": as_json}
+        _copy_matching(sources[0], target, Patterns(include, exclude), **options)
+        return
     if dry_run:
         if STREAM in (*sources, target):
             raise click.UsageError("--dry-run can't be used with -.")
@@ -122,7 +161,4 @@ def command(
             done = copy(
                 sources, target, recursive=recursive, clobber=clobber, progress=Progress(bar)
             )
-    if as_json:
-        output.print_json(dataclasses.asdict(done))
-        return
-    output.line(_summary("copied", done.files, done.size, done.skipped))
+    _show_result(done, as_json)

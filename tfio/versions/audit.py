@@ -154,10 +154,26 @@ def audit_of_part(version: Published, uri: str) -> Audit:
 
 def check_copy(version: Published, source: str, copy: str) -> None:
     """Raise if a copy of all or part of a version, whose bytes are checked, has other files."""
-    if os.path.isdir(copy) and (listed := version.manifest):
+    if os.path.isdir(copy) and version.manifest:
+        check_names(version, source, trees.scan(copy).files)
+
+
+def check_names(version: Published, source: str, names: Collection[str]) -> None:
+    """Raise unless these are the manifest's files in `source`, the version or a folder in it."""
+    if listed := version.manifest:
         inner = published.name_within(uris.join(source, "_"), version.folder) or "_"
-        present = [inner[:-1] + name for name in trees.scan(copy).files]
+        present = [inner[:-1] + name for name in names]
         raise_first(differences(listed, present, version.folder, inner[:-1]))
+
+
+def read_through(files: Collection[str]) -> None:
+    """Read each file to its end, which checks it against the manifest that is in force."""
+
+    def read(_: str, file: Reader) -> None:
+        for _window in windows(file, 0, file.size):
+            pass
+
+    with_each_file(files, Reader.open, read)
 
 
 def check_in_place(version: Published, source: str) -> None:

@@ -49,16 +49,27 @@ def copy(
     recursive: bool,
     clobber: bool = True,
     progress: Progress = SILENT,
+    narrow: Callable[[Selection], Selection] = lambda whole: whole,
 ) -> Copied:
-    """Copy. One directory's contents go into `target`; several sources keep their names there."""
+    """Copy. One directory's contents go into `target`; several sources keep their names there.
+
+    `narrow` chooses among the files, each time that they are listed.
+    """
     select, folder = _interpret(sources, target, recursive)
-    return copy_files(select, folder, progress, clobber=clobber)
+    return copy_files(lambda: narrow(select()), folder, progress, clobber=clobber)
 
 
-def plan(sources: Sequence[str], target: str, *, recursive: bool, clobber: bool = True) -> Plan:
+def plan(
+    sources: Sequence[str],
+    target: str,
+    *,
+    recursive: bool,
+    clobber: bool = True,
+    narrow: Callable[[Selection], Selection] = lambda whole: whole,
+) -> Plan:
     """What `copy` would do now. Nothing is changed."""
     select, folder = _interpret(sources, target, recursive)
-    selection = without_temporary_files(select())
+    selection = without_temporary_files(narrow(select()))
     if (listing := list_target(selection, folder)).journals:  # `copy` would finish them first.
         listing = list_target(selection, folder := pending.view_of(folder))
     return (plan_replacement if clobber else plan_additions)(selection, folder, listing)

@@ -40,7 +40,7 @@ from tfio.writing.target import Listing, find_all, list_target, stat_all
 from tfio.writing.upload import DISTURBED, GRACE_SECONDS, Upload
 
 Select = Callable[[], Selection]
-_TRIAL_TOKEN = "0" * 16
+TRIAL_TOKEN = "0" * 16
 _log = logging.getLogger("tfio")
 
 
@@ -204,7 +204,7 @@ class _Write:
         # New models in one file are not staged, and so wait for their configuration.
         singles = {m.name for m in plan.models if m.stage is Stage.SINGLE} - plan.staged.keys()
         with self._upload.ending_on_failure(), alongside(try_rights) as rights:
-            if any(_TRIAL_TOKEN in name for name in plan.obsolete):  # The last writer was refused.
+            if any(TRIAL_TOKEN in name for name in plan.obsolete):  # The last writer was refused.
                 rights.result()
             try:
                 self._upload.send(plan.changed - singles, plan.staged)
@@ -317,7 +317,7 @@ def _require_deletion(beside: str) -> None:
     """Raise unless files can be deleted there. No store tells without trying."""
     if resolve(beside).mount.has(Capability.ATOMIC_RENAME):
         return
-    with Writer(uri := staged_name(beside, _TRIAL_TOKEN), is_new=True) as writer:
+    with Writer(uri := staged_name(beside, TRIAL_TOKEN), is_new=True) as writer:
         writer.append(b"\n")  # An empty object may be a folder's marker, which takes a listing.
     with as_clean_up(), ignoring(Code.NOT_FOUND):
         files.remove(uri)

@@ -161,7 +161,7 @@ class _Planner:
         homes = {posixpath.dirname(m.name) for m in self._models if m.stage is not Stage.POINTER}
         others = self._names - model_files(self._models)
         if len(others) <= _MOST_COMPANIONS:
-            return others if homes else set()
+            return others if homes or self._selection.is_one_model else set()
         beside = grouped(others, posixpath.dirname)
         few = (own for home in homes if len(own := beside.get(home, [])) <= _MOST_COMPANIONS)
         return {name for own in few for name in own}
@@ -309,7 +309,8 @@ class _Planner:
         if not needs_journal and len(bound) == 1 and bound <= alone:
             return set()  # One write commits.
         exposed = bound & self._present
-        if live:  # Only shards that the old index does not name can lie beside it unnoticed.
+        if live or (exposed and self._selection.is_one_model):
+            # Only shards that the old index does not name can lie beside it unnoticed.
             hidden = {name for model in changing if model.names_shards for name in model.shards}
             hidden -= {name for m in live if not m.names_shards for name in m.members}
             exposed |= bound - hidden

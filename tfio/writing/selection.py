@@ -44,6 +44,7 @@ class Selection:
     contents: Mapping[str, Content]
     directories: Collection[str]  # those that are given whole
     listed: Mapping[str, Entry] = field(default_factory=dict)  # by URI: what listings told
+    is_one_model: bool = False  # The files change together, even if no layout knows them.
 
     @property
     def sources(self) -> dict[str, str]:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from tfio.core.errors import NotFoundError, PermissionDeniedError
 from tfio.io.read.reader import Reader
 from tfio.tensors.layouts import journal, pending
+from tfio.writing import markers
+from tfio.writing.patterns import Patterns
 from tfio.writing.selection import Selection, without_temporary_files
 
 
@@ -74,3 +76,14 @@ class Snapshot:
         stamps = {name: Stamp(e.size, e.mtime_ns, e.version) for name, e in listed.items()}
         retake = partial(cls.of_folder, uri, allow_unfinished=allow_unfinished)
         return cls(uri, files, retake, directories, stamps)
+
+    def matching(self, patterns: Patterns) -> Snapshot:
+        """The chosen files of a folder. The others may change, except for these files' markers."""
+        files = {name: self.files[name] for name in patterns.choose(self.files, self.uri)}
+        covering = (m for m, own in markers.dependents(self.files).items() if files.keys() & own)
+        stamps = {name: self.stamps[name] for name in {*files, *covering}}
+
+        def retake() -> Snapshot | None:
+            return now.matching(patterns) if (now := self.retake()) else None
+
+        return Snapshot(self.uri, files, retake, stamps=stamps)
