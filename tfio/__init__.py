@@ -35,7 +35,7 @@ from tfio.io.write.file_objects import open
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from tfio.bridge.host.enable import enable_tensorflow
+    from tfio.bridge.host.enable import enable_keras, enable_tensorflow
     from tfio.bridge.ray_data import ray_datasource
     from tfio.formats.examples.features import Feature
     from tfio.formats.saved_model import Signature, TensorSpec
@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from tfio.tools.verify import Problem, Verification
     from tfio.versions.catalog import Version, list_versions
     from tfio.versions.local_copy import local_copy
+    from tfio.versions.local_output import local_output
     from tfio.versions.pruning.prune import Pruning, prune
     from tfio.versions.publish import publish
     from tfio.versions.signing.sign import sign
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, so that working with files loads neither NumPy nor protobuf.
     _MODULE_OF = {
+        "enable_keras": "tfio.bridge.host.enable",
         "enable_tensorflow": "tfio.bridge.host.enable",
         "ray_datasource": "tfio.bridge.ray_data",
         "Signature": "tfio.formats.saved_model",
@@ -107,6 +109,7 @@ else:
         "prune": "tfio.versions.pruning.prune",
         "Pruning": "tfio.versions.pruning.prune",
         "local_copy": "tfio.versions.local_copy",
+        "local_output": "tfio.versions.local_output",
         "sign": "tfio.versions.signing.sign",
         "verified": "tfio.versions.signing.view",
         "verify": "tfio.versions.verify",
@@ -175,6 +178,7 @@ __all__ = [
     "copy",
     "copytree",
     "diff",
+    "enable_keras",
     "enable_tensorflow",
     "exists",
     "glob",
@@ -188,6 +192,7 @@ __all__ = [
     "load_library",
     "load_saved_model",
     "local_copy",
+    "local_output",
     "makedirs",
     "open",
     "open_checkpoint",

@@ -22,6 +22,19 @@ def test_the_parts_of_gfile(tensorflow, memory_root):
         assert file._prepare_value(b"a") == "a"
 
 
+def test_the_file_utilities_of_keras(tensorflow):
+    @tensorflow
+    def _(tf):
+        from tfio.bridge.host.keras import file_utils
+
+        functions = inspect.getmembers(
+            importlib.import_module(file_utils.MODULE), inspect.isfunction
+        )
+        uses_gfile = {name for name, each in functions if "gfile." in inspect.getsource(each)}
+        public = {name for name in uses_gfile if not name.startswith("_")}
+        assert {"File", "exists", "join"} <= public <= file_utils.REPLACEMENTS.keys()
+
+
 def test_the_prompt_before_overwriting(tensorflow):
     @tensorflow
     def _(tf):

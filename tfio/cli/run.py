@@ -1,4 +1,4 @@
-"""tfio run: the TensorFlow bridge for programs that can't be edited."""
+"""tfio run: tfio's schemes for programs that can't be edited."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from tfio.core.errors import as_error
 @click.option("--gcs", is_flag=True, help="Serve gs:// with tfio, not TensorFlow's own client.")
 @click.argument("arguments", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
 def command(gcs: bool, arguments: tuple[str, ...]) -> None:
-    """Run a program with tfio's schemes enabled in its TensorFlow.
+    """Run a program with tfio's schemes enabled in its TensorFlow or Keras.
 
-    The program is written in Python, or links libtensorflow. The processes that it starts get the
-    schemes too.
+    The program is written in Python, or links libtensorflow. Keras on JAX or PyTorch needs no
+    TensorFlow. The processes that the program starts get the schemes too.
     """
     from tfio.bridge.host import launch
 

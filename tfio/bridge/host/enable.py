@@ -1,4 +1,4 @@
-"""Switches the bridge on."""
+"""Switches on the bridge to TensorFlow, or only the wrappers of Keras."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import os
 import sys
 import types
 from collections.abc import Iterator
+
+import wrapt
 
 from tfio.bridge.host import interrupts, process_local, shim_library
 from tfio.bridge.host.forwarding import Forwarder, schemes_in_tensorflow
@@ -76,9 +78,36 @@ def enable_tensorflow(*, gcs: bool = False) -> None:
 
 
 def _wrap_keras(forwarder: Forwarder) -> None:
-    from tfio.bridge.host.keras import entry_points  # It needs TensorFlow's dependencies.
+    from tfio.bridge.host.keras import entry_points
 
-    entry_points.install(lambda scheme: scheme in forwarder.served)
+    entry_points.serve_through_bridge(lambda scheme: scheme in forwarder.served)
+
+
+def enable_keras() -> None:
+    """Make every tfio scheme work in Keras's calls that save, load and log, on any backend.
+
+    Call it before or after `import keras`; it imports no framework. On JAX or PyTorch it needs no
+    TensorFlow and no helper process, and failures are tfio's errors. On TensorFlow, and for
+    `tf_keras`, it also calls `enable_tensorflow` once they are imported. Whenever that has been
+    called, failures are TensorFlow's errors. `hf://` keeps the meaning that Keras gives it.
+    Calling again is harmless.
+    """
+    from tfio.bridge.host.keras import entry_points
+    from tfio.bridge.host.keras.routing import ROUTES
+
+    imported = set()
+
+    def on_import(package: types.ModuleType) -> None:
+        imported.add(package.__name__)
+        if package.__name__ in entry_points.PACKAGES:
+            entry_points.serve(package)
+        # TensorFlow and Keras import each other, so either may be the last to finish.
+        runs_on_tensorflow = ROUTES.backend == "tensorflow" or "tf_keras" in imported
+        if "tensorflow" in imported and runs_on_tensorflow and not ROUTES.bridge:
+            enable_tensorflow()
+
+    for name in (*entry_points.PACKAGES, "tensorflow"):
+        wrapt.register_post_import_hook(on_import, name)
 
 
 @functools.cache

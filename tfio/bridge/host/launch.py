@@ -30,7 +30,7 @@ def refuse_unreachable(command: Sequence[str]) -> None:
         if _IGNORES_PYTHONPATH.match(word):
             raise InvalidArgumentError(
                 f"with {word}, Python would run without tfio: leave out -I, -E and -S, "
-                "or call tfio.enable_tensorflow() in the program"
+                "or call tfio.enable_tensorflow() or enable_keras() in the program"
             )
         if word in ("-W", "-X"):
             next(words, None)

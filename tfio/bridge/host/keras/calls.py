@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tfio.bridge.host.errors import tensorflow_errors
 from tfio.bridge.host.keras import transfers
+from tfio.bridge.host.keras.routing import ROUTES, in_tensorflow, keras_errors
 from tfio.bridge.host.saves import staged_model
 from tfio.core import uri as uris
+from tfio.core.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
 from tfio.io.places import pinned
-from tfio.io.write.writer import Writer
 from tfio.tensors.published import checking
 from tfio.tools.fetch import fetch
+from tfio.versions.local_copy import local_copy
+from tfio.versions.local_output import local_output
+
+_ORBAX_SCHEME = "gs"  # Orbax does its own I/O, and may take any other URI for a local path.
+_PRESET_WEIGHTS = ("*.h5", "*.safetensors", "*.bin")
 
 
 @dataclass(frozen=True)
@@ -37,11 +43,13 @@ class Call:
 
 
 def with_uri(call: Call) -> Any:
-    """TensorFlow does the work, given the `//` that pathlib has removed."""
+    """Keras or TensorFlow does the work, given the `//` that pathlib has removed."""
     return call.run(call.uri)
 
 
 def save_model(call: Call) -> Any:
+    if call.package != "tf_keras":
+        return save(call)
     import tensorflow as tf
 
     default = "tf" if tf.__internal__.tf2.enabled() else "h5"
@@ -68,7 +76,7 @@ def _is_tensorflow_format(call: Call, default: str) -> bool:
 
 def export(call: Call) -> Any:
     is_saved_model = str(call.argument("format", "tf_saved_model")).endswith("_saved_model")
-    return with_uri(call) if is_saved_model else save(call)
+    return with_uri(call) if is_saved_model and not ROUTES.is_direct else save(call)
 
 
 def _may_write(call: Call, uri: str) -> bool:
@@ -76,7 +84,7 @@ def _may_write(call: Call, uri: str) -> bool:
     if call.argument("overwrite", True):
         return True
     prompts = importlib.import_module(f"{call.package}.src.utils.io_utils")
-    with tensorflow_errors():
+    with keras_errors():
         exists = files.exists(uri)
     return not exists or bool(prompts.ask_to_proceed_with_overwrite(uris.hide_secrets(uri)))
 
@@ -89,17 +97,19 @@ def save(call: Call) -> Any:
         return None
     with transfers.temporary_path(call.uri) as local:
         result = call.run(local)
-        with tensorflow_errors():
+        with keras_errors():
             transfers.store(local, call.uri)
     return result
 
 
 def load(call: Call) -> Any:
     with transfers.temporary_path(call.uri) as local:
-        with tensorflow_errors(), checking(uri := pinned(call.uri)):
+        with keras_errors(), checking(uri := pinned(call.uri)):
             snapshot = transfers.snapshot(uri, local.name, unzipped=call.package == "keras")
             fetched = snapshot and fetch(snapshot, local.parent)
         if not fetched:  # It is a SavedModel, a checkpoint, or a mistake for Keras to explain.
+            if call.package == "keras":
+                _refuse_folder(call.uri)
             return with_uri(call)
         try:
             return call.run(local)
@@ -108,30 +118,53 @@ def load(call: Call) -> Any:
             raise
 
 
+def _refuse_folder(uri: str) -> None:
+    """Keras 3 would give one that has numbered folders to Orbax."""
+    with keras_errors():
+        is_folder = uris.scheme_of(uri) != _ORBAX_SCHEME and files.isdir(uri)
+    if is_folder:
+        raise InvalidArgumentError(
+            "this folder is no unzipped Keras model: load a SavedModel with "
+            "keras.layers.TFSMLayer, and an Orbax checkpoint through tfio.local_copy",
+            uri,
+        )
+
+
 def open_editor(call: Call) -> None:
     load(call)
     call.argument("self").filepath = call.uri
 
 
-class CsvFile:
-    """Stores each of `CSVLogger`'s rows before training goes on, so that it outlasts a kill."""
+def log_to_tensorboard(call: Call) -> Any:
+    """If TensorFlow is installed, Keras has it write the events, whatever the backend."""
+    if not importlib.util.find_spec("tensorflow"):
+        return with_uri(call)
+    importlib.import_module("tensorflow")  # Under `tfio run`, this enables the bridge.
+    if not in_tensorflow(uris.scheme_of(call.uri)):
+        problem = "TensorFlow writes these logs, so call tfio.enable_tensorflow() first"
+        raise FailedPreconditionError(problem, call.uri)
+    return with_uri(call)
 
-    def __init__(self, uri: str, *, append: bool) -> None:
-        with tensorflow_errors():
-            self._writer = Writer(uri, "a" if append else "w")
 
-    @property
-    def closed(self) -> bool:
-        return self._writer.closed
+def use_orbax(call: Call) -> Any:
+    if uris.scheme_of(call.uri) != _ORBAX_SCHEME:
+        problem = "Orbax can't use this scheme: use ModelCheckpoint, or tfio.local_output"
+        raise UnimplementedError(problem, call.uri)
+    return with_uri(call)
 
-    @tensorflow_errors()
-    def write(self, text: str) -> None:
-        self._writer.append(text.encode())
 
-    @tensorflow_errors()
-    def flush(self) -> None:
-        self._writer.sync()
+def save_preset(call: Call) -> Any:
+    with keras_errors(), local_output(uris.join(call.uri, "")) as path:
+        return call.run(path)
 
-    @tensorflow_errors()
-    def close(self) -> None:
-        self._writer.close()
+
+def load_preset(call: Call) -> Any:
+    if not call.argument("load_weights", True):
+        return load_bare_preset(call)
+    with keras_errors(), local_copy(call.uri) as path:
+        return call.run(path)
+
+
+def load_bare_preset(call: Call) -> Any:
+    with keras_errors(), local_copy(call.uri, exclude=_PRESET_WEIGHTS) as path:
+        return call.run(path)

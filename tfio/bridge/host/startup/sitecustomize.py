@@ -1,6 +1,6 @@
 """`tfio run` puts this folder on PYTHONPATH, so that every Python process starts here.
 
-It waits for TensorFlow to be imported, and costs a process that never does so next to nothing.
+It waits for TensorFlow or Keras to be imported, and costs any other process next to nothing.
 """
 
 from __future__ import annotations
@@ -21,11 +21,10 @@ class _EnableAfterImport:
     """A finder that finds nothing itself, and adds a step to loading TensorFlow and Keras."""
 
     def __init__(self) -> None:
-        self._is_enabled = False
         self._gcs = os.environ.get("_TFIO_RUN_GCS") == "1"
 
     def find_spec(self, name: str, *where: Any) -> importlib.machinery.ModuleSpec | None:
-        if name not in ("tensorflow", "keras", "tf_keras"):
+        if name not in ("tensorflow", "keras", "tf_keras", "keras_hub"):
             return None
         specs = (finder.find_spec(name, *where) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, specs), None)
@@ -37,27 +36,25 @@ class _EnableAfterImport:
         return spec
 
     def _load_tensorflow(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
-        try:
-            from tfio.bridge.host.enable import enable_tensorflow, importing_tensorflow
-        except ImportError as error:
-            # Without the schemes, TensorFlow would find no checkpoint and start from nothing.
-            raise RuntimeError(
-                f"tfio run: {sys.executable} can't import tfio ({error}): install it there"
-            ) from error
-        with importing_tensorflow(gcs=self._gcs):
+        enable = _import_from_tfio("tfio.bridge.host.enable")
+        with enable.importing_tensorflow(gcs=self._gcs):
             execute(module)
-        enable_tensorflow(gcs=self._gcs)
-        self._is_enabled = True
+        enable.enable_tensorflow(gcs=self._gcs)
 
     def _load_keras(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        entry_points = _import_from_tfio("tfio.bridge.host.keras.entry_points")
         execute(module)
-        # On another backend, Keras would import TensorFlow in the middle of its first save.
-        if "tensorflow" not in sys.modules and importlib.util.find_spec("tensorflow"):
-            importlib.import_module("tensorflow")
-        if self._is_enabled:  # If Keras imported TensorFlow, it had nothing to wrap at that point.
-            from tfio.bridge.host.enable import enable_tensorflow
+        entry_points.serve(module)
 
-            enable_tensorflow(gcs=self._gcs)
+
+def _import_from_tfio(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        # Without the schemes, a job would find no checkpoint and start from nothing.
+        raise RuntimeError(
+            f"tfio run: {sys.executable} can't import tfio ({error}): install it there"
+        ) from error
 
 
 def _run_the_sitecustomize_that_this_one_hides() -> None:
