@@ -130,7 +130,8 @@ def test_a_source_that_changes_meanwhile_is_not_committed(replaces, tmp_path):
             (tmp_path / "assets/vocab").write_bytes(b"22")
 
     store.before = change_source
-    assert "another writer" in fails("cp", "-r", tmp_path, store.root)
+    with pytest.raises(tfio.AbortedError):
+        tfio.copytree(tmp_path, store.root)
     assert tree(store.root) == before if replaces else "saved_model.pb" not in tree(store.root)
 
 
