@@ -1,6 +1,7 @@
 """Row ranges, streams, pickles, and never mixing two saves."""
 
 import gc
+import itertools
 import pickle
 import struct
 import subprocess
@@ -18,7 +19,7 @@ from tests.formats.matrix import quick_on, quick_only
 from tests.loaders.samples import assert_same, exact, sample, small_model
 from tests.support import corpus
 from tests.support.files import read, write
-from tests.support.proxy import s3_error
+from tests.support.proxy import Reset, Stall, s3_error
 from tfio.formats import bundle, messages, table
 from tfio.formats.checksum import masked_crc32c
 from tfio.io.runtime import buffers
@@ -128,6 +129,22 @@ def test_a_stream_reads_ahead_within_its_bound(s3_root):
         assert [r for r in references[:-2] if r() is not None] == []
     assert 2 << 20 <= max(ahead) <= 10 << 20
     assert [name for name, _ in checkpoint.stream(["70", "99", "80"])] == ["70", "99", "80"]
+
+
+@pytest.mark.parametrize("fault", [s3_error(503, "SlowDown"), Reset(), Stall(0.5)])
+def test_a_request_that_was_repeated_keeps_no_array_alive(proxy, fault):
+    arrays = {str(i): numpy.full(1 << 20, i, "uint8") for i in range(24)}
+    checkpoint = tfio.open_checkpoint(tfio.save_checkpoint(f"{proxy.root}/ckpt", arrays))
+    tfio.configure(transfer_bytes="4MiB")
+    requests, before = itertools.count(), tfio.stats()
+    proxy.rule = lambda r: fault if r.method == "GET" and next(requests) == 16 else None
+    gc.disable()
+    try:
+        references = [weakref.ref(array) for _, array in checkpoint.stream()]
+        assert [r for r in references[:-4] if r() is not None] == []
+    finally:
+        gc.enable()
+    assert (tfio.stats() - before).retries
 
 
 @pytest.mark.parametrize("budget", quick_only([0, 1, 100], 0))

@@ -8,7 +8,13 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
-from tfio.core.errors import DeadlineExceededError, Error, UnavailableError, as_error
+from tfio.core.errors import (
+    DeadlineExceededError,
+    Error,
+    UnavailableError,
+    as_error,
+    release_frames,
+)
 from tfio.core.settings import DEADLINE
 from tfio.io.layers.bucket import bucket_for, folder_of
 from tfio.io.layers.deadline import Deadline, current_deadline, time_left
@@ -58,6 +64,9 @@ class Request:
                     ):
                         raise error  # noqa: B904
                     pause = self._pause_after(error, cause)
+                    # Its frames lead back to it, and would hold the buffers until a collection.
+                    release_frames(error)
+                    del error
                 with jobs.waiting() as wake:
                     jobs.raise_if_stopped(is_retry=True)
                     count("retries")
