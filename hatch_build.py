@@ -13,12 +13,12 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 SOURCES = {
     "tfio/bridge/libtfio_shim.so": "tfio/bridge/shim/*.c",
     "tfio/bridge/libtfio_preload.so": "tfio/bridge/preload/*.c",
-    "plugins/tfio_plugins/web/libtfio_tls.so": "plugins/tfio_plugins/web/tls_fill.c",
+    "plugins/tfio_plugins/web/libtfio_fill.so": "plugins/tfio_plugins/web/fill.c",
     "tfio/formats/examples/libtfio_examples.so": "tfio/formats/examples/*.c",
 }
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden"]
 LIBRARIES = ["-ldl"]  # Before glibc 2.34, dlopen is not in libc itself.
-WITHOUT_C = "without the TensorFlow bridge and the decoder of examples, and with slower TLS"
+WITHOUT_C = "without the TensorFlow bridge and the decoder of examples, and with slower downloads"
 
 
 class CompileLibraries(BuildHookInterface):

@@ -11,10 +11,10 @@ from unittest import mock
 import tfio
 from benchmarks.peers import Work
 from tfio.tensors import reading
-from tfio_plugins.web.tls_fill import FillingSocket
+from tfio_plugins.web.fill import Fill
 
 # The calls that do their work without the GIL. All other time is counted as holding it.
-_WITHOUT_GIL = [(socket.socket, "recv_into"), (FillingSocket, "fill"), (reading, "crc32c")]
+_WITHOUT_GIL = [(socket.socket, "recv_into"), (Fill, "step"), (reading, "crc32c")]
 
 
 def _timed(function: Callable[..., Any], times: list[float]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from tests.support import needs, servers
 from tests.support.files import read, write
 from tests.support.proxy import Reply, proxy_to
 from tfio_plugins.web import tls_fill
+from tfio_plugins.web.fill import Fill
 from tfio_plugins.web.proxies import PROXY_VARIABLES, proxy_for
 from tfio_plugins.web.trust import CA_VARIABLES, Trust, tls_context
 
@@ -152,10 +153,8 @@ def test_a_signed_query_stays_out_of_every_log(caplog):
 
 @pytest.mark.parametrize("state", ["active", "turned off", "self-check"])
 def test_the_c_loop_reads_tls_bodies(secure_file, authority, tmp_path, state, monkeypatch):
-    filled, fill = [], tls_fill.FillingSocket.fill
-    monkeypatch.setattr(
-        tls_fill.FillingSocket, "fill", lambda *args: filled.append(n := fill(*args)) or n
-    )
+    filled, step = [], Fill.step
+    monkeypatch.setattr(Fill, "step", lambda fill: filled.append(n := step(fill)) or n)
     tfio.configure("https", ca_bundle=shutil.copy(authority.file, tmp_path))  # A new context.
     if state == "turned off":
         monkeypatch.setenv("TFIO_NATIVE_TLS", "off")

@@ -9,19 +9,22 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import io
+import os
 import select
 import socket
 import ssl
 import struct
 import termios
+from collections.abc import Sequence
 
 from urllib3.util.ssltransport import SSLTransport
 
 from tfio.plugin import Transfer
+from tfio_plugins.web.fill import ENDED, Fill, library
 from tfio_plugins.web.tls_fill import FillingSocket
 
 _WAIT_SECONDS = 0.05  # As long as any `Transfer.wait_seconds`.
-_HEADER_BUFFER = 32 << 10
+HEADER_BUFFER = 32 << 10
 _TLS_RECORD_BYTES = 16 << 10
 _TLS_WRITE_BYTES = 256 << 10
 _NESTED_WRITE_SECONDS = 30.0
@@ -33,6 +36,8 @@ def cut_short() -> OSError:
 
 class Channel:
     """What http.client needs of a socket. It serves one `Transfer` at a time."""
+
+    _native: tuple[int, ...] | None = None  # The `tls` of a `Fill`, if one can read this socket.
 
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
@@ -62,7 +67,7 @@ class Channel:
                 self._take_early_reply()
 
     def _take_early_reply(self) -> None:
-        buffer = memoryview(bytearray(_HEADER_BUFFER))
+        buffer = memoryview(bytearray(HEADER_BUFFER))
         if (count := self._receive(buffer, fill=False)) is not None:
             self._early_reply += buffer[:count]
             self.upload_cut = not count or buffer[9] != ord("1")  # "HTTP/1.1 100" is no refusal.
@@ -76,6 +81,34 @@ class Channel:
             if (count := self._receive(buffer, fill=fill)) is not None:
                 self.transfer.received += count
                 return count
+
+    def can_fill(self, size: int) -> bool:
+        return self._native is not None and size > HEADER_BUFFER and not self._early_reply
+
+    def fill(self, head: bytes, buffers: Sequence[memoryview], size: int) -> int:
+        """Put `head` and the body's next bytes into buffers of `size` bytes, and count them.
+
+        It may stop early. Then either `failure` is set, or `receive` can go on.
+        """
+        assert self._native is not None
+        transfer, total = self.transfer, len(head)
+        fill = Fill(self.fileno(), buffers, head, self._native)
+        try:
+            while (count := fill.step()) != ENDED:
+                total += count
+                transfer.received += count
+                if total == size:
+                    break
+                if transfer.is_check_due():
+                    transfer.check(0, fill.unread())
+            else:
+                if fill.errno:
+                    self.failure = OSError(fill.errno, os.strerror(fill.errno))
+        except OSError as error:
+            self.failure = error.with_traceback(None)
+        finally:
+            del fill  # Or a traceback would keep the caller from resizing or closing its memory.
+        return total
 
     def _send(self, data: memoryview) -> int | None:
         """How much was sent, or None if nothing could be for a moment."""
@@ -105,7 +138,7 @@ class Channel:
 
     def makefile(self, _mode: str) -> io.BufferedReader[_Input]:
         self._users += 1
-        return io.BufferedReader(_Input(self), _HEADER_BUFFER)
+        return io.BufferedReader(_Input(self), HEADER_BUFFER)
 
     def close(self) -> None:
         if not self._closed:
@@ -136,7 +169,7 @@ class _Input(io.RawIOBase):
             return 0
         try:
             # Anything larger than the buffer is the caller's own, and all of it is on its way.
-            return channel.receive(buffer, fill=len(buffer) > _HEADER_BUFFER)
+            return channel.receive(buffer, fill=len(buffer) > HEADER_BUFFER)
         except OSError as error:
             # Raising would lose the count of what has arrived, which is where a retry resumes.
             channel.failure = error.with_traceback(None)
@@ -157,6 +190,8 @@ class _PlainChannel(Channel):
         interval = struct.pack("ll", 0, int(_WAIT_SECONDS * 1e6))
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             connected.setsockopt(socket.SOL_SOCKET, option, interval)
+        if type(connected).__module__ == "socket" and library():  # Not gevent's, which must yield.
+            self._native = ()
 
     def _send(self, data: memoryview) -> int | None:
         if not self.transfer.sent or self._is_ready(select.POLLOUT, self.transfer.wait_seconds):
@@ -172,6 +207,11 @@ class _PlainChannel(Channel):
 
 
 class _TlsChannel(Channel):
+    def __init__(self, connected: socket.socket) -> None:
+        super().__init__(connected)
+        if isinstance(connected, FillingSocket):
+            self._native = connected.borrowed
+
     def begin(self, transfer: Transfer) -> None:
         super().begin(transfer)
         self._socket.settimeout(transfer.wait_seconds)
@@ -185,8 +225,10 @@ class _TlsChannel(Channel):
             return None
 
     def _receive(self, buffer: memoryview, *, fill: bool) -> int | None:
-        if fill and isinstance(self._socket, FillingSocket) and (n := self._socket.fill(buffer)):
-            return n
+        if fill and self._native:
+            count = Fill(self.fileno(), [buffer], b"", self._native).step()
+            if count != ENDED:
+                return count or None
         try:
             return self._socket.recv_into(buffer)
         except TimeoutError as error:

@@ -19,7 +19,7 @@ from urllib3.exceptions import HTTPError
 
 import tfio
 from tfio.plugin import Setting, Transfer, current_context, delay_retry, report_throttling
-from tfio_plugins.web.channels import cut_short
+from tfio_plugins.web.channels import HEADER_BUFFER, cut_short
 from tfio_plugins.web.connections import Exchange, Origin, Route, route_to
 from tfio_plugins.web.trust import Trust
 
@@ -123,14 +123,17 @@ class Response:
 
     def read_into(self, buffers: Sequence[memoryview]) -> int:
         """Fill the buffers, or as much as arrives. Raises if next to nothing does."""
-        total = 0
+        size = sum(map(len, buffers))
+        total = start = 0
         try:
-            with self._channel.transfer.resumable(sum(map(len, buffers))):
-                for buffer in buffers:
-                    count = self._raw.readinto(buffer)
-                    total += count
-                    if count < len(buffer):
-                        break
+            with self._channel.transfer.resumable(size):
+                total = self._fill_natively(buffers, size)
+                for buffer in buffers if total < size else ():
+                    if total < (end := start + len(buffer)):
+                        total += self._raw.readinto(buffer[total - start :])
+                        if total < end:
+                            break
+                    start = end
             if self._raw.chunked:
                 self._raw.read(1)  # The closing chunk, so that the connection can be reused.
         except http.client.HTTPException:
@@ -138,6 +141,17 @@ class Response:
         has_stalled = isinstance(self._channel.failure, TimeoutError)
         if not total or (has_stalled and Transfer.is_trickle(total)):
             raise self._interruption()
+        return total
+
+    def _fill_natively(self, buffers: Sequence[memoryview], size: int) -> int:
+        """Read past http.client, if the body is known to hold that much, with no framing."""
+        raw = self._raw
+        if raw.length is None or raw.length < size or not self._channel.can_fill(size):
+            return 0
+        if not (head := raw.read1(HEADER_BUFFER)):  # This empties its buffer.
+            return 0
+        total = self._channel.fill(head, buffers, size)
+        raw.length -= total - len(head)
         return total
 
     def content_range(self) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""Decrypts a whole buffer in one call, without the GIL.
+"""Lends a TLS connection to `Fill`, which decrypts whole buffers without the GIL.
 
 Python's ssl module returns one 16 KiB record a call, and many threads doing that spend their time
 handing the GIL around. The handshake, the verification and every error stay with that module.
@@ -13,10 +13,10 @@ import socket
 import ssl
 import sys
 import weakref
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tfio.plugin import HOST_SETTINGS, Setting
+from tfio_plugins.web import fill
 
 _POINTER = ctypes.c_void_p
 _READ_AHEAD_BYTES = 64 << 10  # OpenSSL moves what is left of this for every record.
@@ -26,16 +26,13 @@ _FIELDS_OFFSET = object.__basicsize__
 
 
 @functools.cache
-def _libraries() -> tuple[Any, ctypes.Array[_POINTER], ctypes.CDLL]:
-    fill = ctypes.CDLL(str(Path(__file__).with_name("libtfio_tls.so"))).tfio_tls_fill
-    fill.argtypes = [_POINTER, _POINTER, ctypes.c_int, _POINTER, ctypes.c_size_t]
-    fill.restype = ctypes.c_size_t
+def _openssl() -> tuple[ctypes.Array[_POINTER], ctypes.CDLL]:
     openssl = ctypes.CDLL(_ssl.__file__)
     functions = (openssl.SSL_read, openssl.SSL_get_error, openssl.ERR_clear_error)
     openssl.SSL_get_fd.argtypes = [_POINTER]
     openssl.SSL_set_read_ahead.argtypes = [_POINTER, ctypes.c_int]
     openssl.SSL_set_default_read_buffer_len.argtypes = [_POINTER, ctypes.c_size_t]
-    return fill, (_POINTER * 3)(*(ctypes.cast(f, _POINTER) for f in functions)), openssl
+    return (_POINTER * 3)(*(ctypes.cast(f, _POINTER) for f in functions)), openssl
 
 
 def _borrow_ssl(connection: ssl.SSLSocket) -> int | None:
@@ -49,7 +46,7 @@ def _borrow_ssl(connection: ssl.SSLSocket) -> int | None:
         return None
     if context != id(connection.context) or not pointer:
         return None
-    return int(pointer) if _libraries()[2].SSL_get_fd(pointer) == connection.fileno() else None
+    return int(pointer) if _openssl()[1].SSL_get_fd(pointer) == connection.fileno() else None
 
 
 def obstacle() -> str | None:
@@ -60,8 +57,10 @@ def obstacle() -> str | None:
         return "this Python has OpenSSL built in, as uv's do"
     if ssl.SSLContext.sslsocket_class.__module__ != "ssl":
         return "a library such as gevent has replaced Python's sockets"
+    if not fill.library():
+        return "tfio was built without a C compiler"
     try:
-        _libraries()
+        _openssl()
     except (OSError, AttributeError) as error:
         return f"a library is missing: {error}"
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -73,24 +72,16 @@ def obstacle() -> str | None:
 class FillingSocket(ssl.SSLSocket):
     """For `SSLContext.sslsocket_class`, where there is no `obstacle`. It needs a timeout."""
 
-    _ssl: int | None = None
+    borrowed: tuple[int, int] | None = None  # The `tls` of a `Fill`.
 
     def do_handshake(self, block: bool = False) -> None:
-        self._ssl = _borrow_ssl(self)
-        if self._ssl:
+        if pointer := _borrow_ssl(self):
             self._owner = self._sslobj  # type: ignore[attr-defined]  # Keeps the SSL* alive.
-            openssl = _libraries()[2]
-            openssl.SSL_set_default_read_buffer_len(self._ssl, _READ_AHEAD_BYTES)
-            openssl.SSL_set_read_ahead(self._ssl, 1)
+            self._functions, openssl = _openssl()
+            openssl.SSL_set_default_read_buffer_len(pointer, _READ_AHEAD_BYTES)
+            openssl.SSL_set_read_ahead(pointer, 1)
+            self.borrowed = ctypes.addressof(self._functions), pointer
         super().do_handshake(block)
-
-    def fill(self, buffer: memoryview) -> int:
-        """As much as arrives in a moment, which may be nothing."""
-        if not self._ssl:
-            return 0
-        fill, functions, _ = _libraries()
-        start = ctypes.byref(ctypes.c_char.from_buffer(buffer))
-        return int(fill(functions, self._ssl, self.fileno(), start, len(buffer)))
 
 
 class _Status(Setting[str | None]):
