@@ -56,13 +56,25 @@ class LaggingError(OSError):
     """The request was given up. It is not the server's failure."""
 
 
+class _Recent:
+    """The latest requests of one kind."""
+
+    def __init__(self) -> None:
+        self.timers: deque[HedgeTimer] = deque(maxlen=_PEERS)
+        self.latencies: deque[float] = deque(maxlen=_PEERS)
+        self.top_rate = 0.0  # No timer's is higher.
+
+
 class HedgeStats:
     """One bucket's recent requests, and its credit for repeats. A lost update is harmless."""
 
     def __init__(self) -> None:
-        self.recent: dict[Hashable, deque[HedgeTimer]] = {}
+        self._recent: dict[Hashable, _Recent] = {}
         self._credit = _FIRST_CREDIT
         self._throttled_until = -math.inf
+
+    def recent_for(self, kind: Hashable) -> _Recent:
+        return self._recent.get(kind) or self._recent.setdefault(kind, _Recent())
 
     def throttled(self) -> None:
         self._throttled_until = clock().monotonic() + _THROTTLED_SECONDS
@@ -88,7 +100,7 @@ class HedgeTimer:
         self, stats: HedgeStats, kind: Hashable, upload: int = 0, repeats: int = 0
     ) -> None:
         self._stats, self._upload, self._repeats = stats, upload, repeats
-        self._recent = stats.recent.setdefault((kind, upload.bit_length()), deque(maxlen=_PEERS))
+        self._recent = stats.recent_for((kind, upload.bit_length()))
         self._is_harmless = _is_write_harmless.get() or (lambda: True)
         self._now = clock().monotonic
         self.has_begun = False
@@ -100,18 +112,19 @@ class HedgeTimer:
 
     def connect_timeout(self) -> float:
         """How long a new connection may take before another is tried. It needs two round trips."""
-        return 2 * self._hedge_delay() if self._stats.allows_repeat() else math.inf
+        return 2 * self._hedge_delay([]) if self._stats.allows_repeat() else math.inf
 
     def begin(self) -> None:
         self.has_begun = True
         self._began_at = self._seen_at = self._sent_at = self._now()
-        self._recent.append(self)
+        self._recent.timers.append(self)
         self.begin_body(0, self._upload)
 
     def answered(self) -> None:
         self.end_body()
         self._seen_at = self._now()
         self._latency = self._seen_at - self._sent_at
+        self._recent.latencies.append(self._latency)
         self._stats.refund(CREDIT_PER_REPLY)
 
     def begin_body(self, moved: int, size: int) -> None:
@@ -119,13 +132,13 @@ class HedgeTimer:
         if size >= _MIN_RATED_BYTES:
             self._body_size, self._body_end = size, moved + size
             self._window_start = self._now(), moved
-            self._round_trip = min(self._latencies(list(self._recent)), default=0.0)
+            self._round_trip = min(self._recent.latencies.copy(), default=0.0)
 
     def end_body(self) -> None:
         """Rate a body that took less than a window."""
         if self._body_size and self._rate is None:
             self._seen_at = self._now()
-            self._rate = self._body_size / max(1e-6, self._seen_at - self._window_start[0])
+            self._set_rate(self._body_size / max(1e-6, self._seen_at - self._window_start[0]))
         self._body_size = 0
 
     def waits_since(self, moment: float, repeats: int) -> None:
@@ -157,17 +170,19 @@ class HedgeTimer:
 
     def _peers(self) -> list[HedgeTimer]:
         """The requests that have shared the link with this one."""
-        return [t for t in list(self._recent) if t._seen_at >= self._began_at and t is not self]
+        timers = list(self._recent.timers)
+        return [t for t in timers if t._seen_at >= self._began_at and t is not self]
 
-    @staticmethod
-    def _latencies(timers: list[HedgeTimer]) -> list[float]:
-        return [timer._latency for timer in timers if timer._latency is not None]
+    def _set_rate(self, rate: float) -> None:
+        self._rate = rate
+        if rate > self._recent.top_rate:
+            self._recent.top_rate = rate
 
-    def _hedge_delay(self) -> float:
+    def _hedge_delay(self, peers: list[HedgeTimer]) -> float:
         """How long to wait for a reply. It doubles with each repeat, as the request may be hard."""
-        waits = self._latencies(self._peers())
+        waits = [timer._latency for timer in peers if timer._latency is not None]
         if len(waits) < 2 * _MIN_PEERS:
-            waits = self._latencies(list(self._recent))
+            waits = list(self._recent.latencies)
         if not waits or self._repeats >= MAX_REPEATS:
             return math.inf
         usual = sorted(waits)[(len(waits) - 1) * 3 // 4]
@@ -177,10 +192,10 @@ class HedgeTimer:
         waited = now - self._sent_at
         if min(waited, now - self._running_since) < _MIN_DELAY_SECONDS:
             return False
-        if waited < self._hedge_delay():
+        peers = self._peers()
+        if waited < self._hedge_delay(peers):
             return False
         # If many have waited about as long, the server is busy, and a repeat would add to that.
-        peers = self._peers()
         waiting = sum(t._latency is None and now - t._sent_at > waited / 2 for t in peers)
         return waiting <= max(_MIN_PEERS, len(peers) // 8)
 
@@ -191,10 +206,14 @@ class HedgeTimer:
             return False
         self._window_start = now, moved
         previous, rate = self._rate, max(0, moved - before) / (now - since)
-        self._rate = rate
-        rates = [timer._rate for timer in self._peers() if timer._rate is not None]
+        self._set_rate(rate)
         left = self._body_end - moved
-        if previous is None or len(rates) < _MIN_PEERS or left <= 0:
+        if previous is None or left <= 0:
+            return False
+        if not self.is_slow and _SLOW_FACTOR * max(rate, previous) >= self._recent.top_rate:
+            return False  # The usual case, which needs no look at each peer.
+        rates = [timer._rate for timer in self._peers() if timer._rate is not None]
+        if len(rates) < _MIN_PEERS:
             return False
         usual = statistics.median(rates)
         # In TCP's slow start, a new connection is slow but gains speed.
