@@ -11,10 +11,10 @@ from tests.bridge.process import wait_until
 from tests.support.files import read, write
 from tfio.bridge.helper import logs
 from tfio.bridge.helper.growing_reader import GrowingReads
+from tfio.bridge.helper.loads import Loads
 from tfio.bridge.helper.main import POLICIES, with_policies
 from tfio.bridge.helper.operations import Operations, Wrapper
 from tfio.bridge.helper.ordering import Ordering
-from tfio.bridge.helper.prefetch import Prefetch
 from tfio.bridge.helper.wire import Op
 from tfio.plugin import Plugin
 from tfio_plugins import memory
@@ -77,7 +77,7 @@ def test_a_commit_waits_for_an_earlier_delete_of_its_path_and_for_no_other(memor
 
 def test_a_prefetch_is_used_only_for_the_version_that_it_fetched(s3_root):
     write(uri := f"{s3_root}/variables/variables.{DATA}", b"old")
-    operations = Prefetch(Operations())
+    operations = Loads(Operations())
     with pytest.raises(tfio.NotFoundError):
         operations.look_up(Op.EXISTS, f"{s3_root}/debug/saved_model_debug_info.pb")
     wait_until(lambda: operations.open_read(uri).reader is operations.open_read(uri).reader)

@@ -13,7 +13,7 @@ from tfio.core.errors import DataLossError, Error
 from tfio.formats import records
 from tfio.formats.bundle import INDEX_SUFFIX, SHARD_SUFFIX
 from tfio.formats.entry import stored_parts
-from tfio.io.read.disk_cache.cached_file import BLOCK_BYTES, CachedFile
+from tfio.io.read.disk_cache.cached_file import BLOCK_BYTES
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.buffers import transfer_budget
 from tfio.tensors.locate import locate
@@ -27,7 +27,7 @@ class DiskCache(Wrapper):
         reader = file.reader
         if cached := reader.source.on_disk:
             if uri.endswith(INDEX_SUFFIX) or SHARD_SUFFIX.search(uri):
-                _check_new_blocks(reader, cached)
+                check_new_blocks(reader)
             else:
                 reader.skip_disk_cache()
                 start = reader.read(0, records.HEADER_BYTES)
@@ -36,7 +36,10 @@ class DiskCache(Wrapper):
         return file
 
 
-def _check_new_blocks(reader: Reader, cached: CachedFile) -> None:
+def check_new_blocks(reader: Reader) -> None:
+    """Drop a checkpoint's file from the caches if what the disk has of it is damaged."""
+    if not (cached := reader.source.on_disk):
+        return
     marks = {block: block.is_marked() for block in cached.blocks()}
     new = {block.index for block, mark in marks.items() if mark is False}
     if not new:

@@ -13,7 +13,7 @@ import socket
 from collections.abc import Mapping
 from typing import TypeVar
 
-from tfio.bridge.helper import state
+from tfio.bridge.helper import loads, state
 from tfio.bridge.helper.growing_reader import is_event_file
 from tfio.bridge.helper.operations import CALLER, OpenReader, OpenWriter, Operations, initial_size
 from tfio.bridge.helper.wire import Connection, Disconnected, Op, Reply, Request, join_names
@@ -26,6 +26,8 @@ from tfio.io.write.writer import Mode
 from tfio.writing import markers
 
 T = TypeVar("T")
+_WRITES = {Op.OPEN_WRITE, Op.OPEN_APPEND, Op.FLUSH, Op.SYNC, Op.CLOSE, Op.DROP, Op.RENAME, Op.COPY}
+_WRITES |= {Op.DELETE_FILE, Op.DELETE_TREE}
 _log = logging.getLogger("tfio")
 
 
@@ -69,6 +71,8 @@ class Dispatch:
         if not request.handle and op not in (Op.SET_UP, Op.INVOKE, Op.FINISH):
             self._program.require_loaded()
             CALLER.set(request.offset)
+        if op in _WRITES:
+            loads.note_write(request.offset)
         match op:
             case Op.READ:
                 reader = _open_file(self._readers, request)

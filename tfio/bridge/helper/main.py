@@ -15,18 +15,18 @@ from tfio.bridge.helper.disk_cache import DiskCache
 from tfio.bridge.helper.dispatch import Dispatch
 from tfio.bridge.helper.growing_reader import GrowingReads
 from tfio.bridge.helper.journals import Journals
+from tfio.bridge.helper.loads import Loads
 from tfio.bridge.helper.logs import Logs
 from tfio.bridge.helper.manifests import Manifests
 from tfio.bridge.helper.operations import Operations, Wrapper
 from tfio.bridge.helper.ordering import Ordering
-from tfio.bridge.helper.prefetch import Prefetch
 from tfio.bridge.helper.staging import Staging
 
 # Innermost first: a request meets the last one first.
 POLICIES: list[type[Wrapper]] = [
     Manifests,
-    Prefetch,
     DiskCache,
+    Loads,
     GrowingReads,
     Logs,
     Staging,

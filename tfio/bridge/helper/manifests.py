@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import AbstractContextManager
 
 from tfio.bridge.helper.operations import OpenReader, Wrapper
 from tfio.core import uri as uris
@@ -14,16 +13,16 @@ from tfio.writing import markers
 _IN_SAVED_MODEL = re.compile(r"/[0-9]+/(assets(\.extra)?/.*|[^/]*\.pb)\Z", re.DOTALL)
 
 
-def checking_model_file(uri: str) -> AbstractContextManager[object]:
+def is_checked(uri: str) -> bool:
     """Training data often lies in numbered folders too, and must cost no further request.
 
     A checkpoint's shard needs no check, as TensorFlow has its checksums from the checked index.
     """
     is_of_model = bool(_IN_SAVED_MODEL.search(uri) or markers.all_models([uris.basename(uri)]))
-    return checking(uri, enabled=is_of_model and not SHARD_SUFFIX.search(uri))
+    return is_of_model and not SHARD_SUFFIX.search(uri)
 
 
 class Manifests(Wrapper):
     def open_read(self, uri: str) -> OpenReader:
-        with checking_model_file(uri):
+        with checking(uri, enabled=is_checked(uri)):
             return self.inner.open_read(uri)

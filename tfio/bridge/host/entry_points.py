@@ -12,11 +12,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfio.bridge.host import hidden_errors, saves
-from tfio.bridge.host.errors import tensorflow_errors
+from tfio.bridge.host import hidden_errors, loads, saves
 from tfio.bridge.host.shim_library import is_routable
 from tfio.bridge.host.wrapping import Function, wrap_in_place
-from tfio.io.places import pinned
 
 _SCHEME = re.compile(r"([^/:]+):(//?)")
 _Handler = Callable[[Function, str, dict[str, Any]], Any]
@@ -27,14 +25,7 @@ def _unchanged(original: Function, path: str, arguments: dict[str, Any]) -> Any:
 
 
 def _at_one_commit(parameter: str) -> tuple[str, _Handler]:
-    """TensorFlow opens a model's files one by one, and a branch or tag may move meanwhile."""
-
-    def load(original: Function, path: str, arguments: dict[str, Any]) -> Any:
-        with tensorflow_errors():
-            fixed = pinned(path)
-        return original(**(arguments if fixed == path else arguments | {parameter: fixed}))
-
-    return parameter, load
+    return parameter, functools.partial(loads.at_one_commit, parameter)
 
 
 # Name under `tf` -> the parameter that takes the path, and what to do with a URI.
@@ -46,7 +37,7 @@ _WRAPPED: dict[str, tuple[str, _Handler]] = {
     "compat.v1.train.NewCheckpointReader": ("filepattern", hidden_errors.checkpoint_reader),
     "saved_model.save": ("export_dir", saves.save_model),
     "compat.v1.train.Saver.save": ("save_path", saves.save_with_graph),
-    "saved_model.load": _at_one_commit("export_dir"),
+    "__internal__.saved_model.load_partial": ("export_dir", loads.load_model),
     "train.Checkpoint.read": _at_one_commit("save_path"),
     "train.load_checkpoint": _at_one_commit("ckpt_dir_or_file"),
     # Given a URI that can't be routed, these would find nothing, or write to the local disk.
