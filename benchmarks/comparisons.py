@@ -127,6 +127,15 @@ COMPARISONS = [
         0.5,
         charted=True,
     ),
+    Comparison(
+        "keras-load",
+        "`keras.saving.load_model`, S3",
+        ["keras"],
+        f"ours.load_keras_model {_KERAS}",
+        {"boto3 download, then a local load": "peers.download_then_load_keras"},
+        0.8,
+        warm_megabytes=4000,
+    ),
     *(
         Comparison(
             f"cache-{name}",

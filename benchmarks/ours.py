@@ -68,6 +68,12 @@ def bridge_load(uri: str) -> Work:
     return lambda: tf.saved_model.load(uri)
 
 
+def load_keras_model(uri: str) -> Work:
+    _import_everything()
+    load = _bridged_tensorflow().keras.saving.load_model
+    return lambda: load(uri)
+
+
 def bridge_save(prefix: str) -> Work:
     prepare_scratch(prefix)
     checkpoint = _bridged_tensorflow().train.Checkpoint(model=large_module())

@@ -169,6 +169,11 @@ def download_then_load() -> Work:
     return _after_download("large", started_tensorflow().saved_model.load)
 
 
+def download_then_load_keras() -> Work:
+    load = started_tensorflow().keras.saving.load_model
+    return _after_download("keras", lambda at: load(f"{at}/model.keras"))
+
+
 def count_records(tf: Any, uri: str) -> int:
     return int(tf.data.TFRecordDataset(uri).reduce(0, lambda count, _: count + 1))
 
