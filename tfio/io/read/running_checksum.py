@@ -271,7 +271,7 @@ class _Part:
 
     def _extend(self, piece: _Piece) -> None:
         if not piece.data:
-            self._crc = _multiply(self._crc, _shift(piece.size, self._kind), self._kind) ^ piece.crc
+            self._crc = combine_crcs(self._crc, piece.crc, piece.size, self._kind)
         elif self._digest and self._is_hashing():
             for buffer in piece.data:
                 self._digest.update(buffer)
@@ -279,6 +279,11 @@ class _Part:
         else:
             self._crc = self._crc_of(piece.data, self._crc)
         self._position += piece.size
+
+
+def combine_crcs(first: int, second: int, second_size: int, kind: Crc) -> int:
+    """The CRC of two pieces in a row, from that of each."""
+    return _multiply(first, _shift(second_size, kind), kind) ^ second
 
 
 @functools.lru_cache(256)
