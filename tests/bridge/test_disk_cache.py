@@ -1,10 +1,18 @@
 """Stock TensorFlow over the disk cache."""
 
+import random
+from unittest import mock
+
 import numpy
 
 import tfio
 from tests.bridge import models
-from tests.support.files import read
+from tests.support.files import read, write
+from tfio.bridge.helper.disk_cache import check_new_blocks
+from tfio.formats.checksum import crc32c
+from tfio.io.read.disk_cache.block_file import BlockFile
+from tfio.io.read.disk_cache.cached_file import BLOCK_BYTES
+from tfio.io.read.reader import Reader
 
 
 def test_tensorflow_gains_and_is_not_poisoned(tensorflow, proxy, tmp_path, damaged_transfers):
@@ -30,3 +38,29 @@ def test_tensorflow_gains_and_is_not_poisoned(tensorflow, proxy, tmp_path, damag
     numpy.testing.assert_equal(tensorflow(load), values)
     assert sum(request.bytes_down for request in proxy.log if "ckpt" in request.path) < 500_000
     assert len(list(tmp_path.glob("cache/*/*/*"))) == 1
+
+
+def test_the_cache_knows_the_crc_of_any_range_that_it_holds(s3_root, tmp_path):
+    chance = random.Random(0)
+    write(uri := f"{s3_root}/f", content := chance.randbytes(2 * BLOCK_BYTES + 300_000))
+    tfio.configure(disk_cache=str(tmp_path))
+    cached = Reader.open(uri).source.on_disk
+    assert cached.crc32c(0, 1) is None
+    read(uri)
+    places = [0, 1, 256 << 10, BLOCK_BYTES, BLOCK_BYTES + 1, len(content)]
+    places += chance.sample(range(len(content)), 6)
+    for start, end in ((a, b) for a in places for b in places if a <= b):
+        assert cached.crc32c(start, end - start) == crc32c(content[start:end])
+    assert cached.crc32c(1, len(content)) is None
+
+
+def test_new_blocks_are_checked_without_reading_large_tensors(s3_root, tmp_path):
+    tensors = {"a": numpy.arange(3.0), "b": numpy.arange(3e6), "c": numpy.arange(1e6)}
+    prefix = tfio.save_checkpoint(f"{s3_root}/ckpt", tensors)
+    tfio.configure(disk_cache=str(tmp_path))
+    read(shard := f"{prefix}.data-00000-of-00001")
+    reader = Reader.open(shard)
+    with mock.patch.object(BlockFile, "read", autospec=True, side_effect=BlockFile.read) as reads:
+        check_new_blocks(reader)
+    assert all(block.is_marked() for block in reader.source.on_disk.blocks())
+    assert sum(len(part) for call in reads.call_args_list for part in call.args[2]) < 2e6

@@ -12,13 +12,16 @@ from tfio.bridge.helper.operations import OpenReader, Wrapper
 from tfio.core.errors import DataLossError, Error
 from tfio.formats import records
 from tfio.formats.bundle import INDEX_SUFFIX, SHARD_SUFFIX
-from tfio.formats.entry import stored_parts
-from tfio.io.read.disk_cache.cached_file import BLOCK_BYTES
+from tfio.formats.checksum import mask
+from tfio.formats.entry import TensorEntry, fixed_size, stored_parts
+from tfio.io.read.disk_cache.cached_file import BLOCK_BYTES, CachedFile
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.buffers import transfer_budget
 from tfio.tensors.locate import locate
 from tfio.tensors.source import TensorSource
 from tfio.tensors.streaming import batches
+
+_SMALLEST_UNREAD = 1 << 20  # Finding the CRC of a range reads up to half as much.
 
 
 class DiskCache(Wrapper):
@@ -47,7 +50,7 @@ def check_new_blocks(reader: Reader) -> None:
     absent = {block.index for block, mark in marks.items() if mark is None}
     try:
         with contextlib.closing(locate(reader.uri).open()) as source:
-            checked = _check_tensors(source, reader.uri, new, absent)
+            checked = _check_tensors(source, reader.uri, cached, new, absent)
     except DataLossError:
         reader.drop_cached()
     except Error:
@@ -58,7 +61,9 @@ def check_new_blocks(reader: Reader) -> None:
                 block.mark()
 
 
-def _check_tensors(source: TensorSource, uri: str, new: set[int], absent: set[int]) -> set[int]:
+def _check_tensors(
+    source: TensorSource, uri: str, cached: CachedFile, new: set[int], absent: set[int]
+) -> set[int]:
     """Verify the tensors in new blocks, fetching nothing. Return the blocks that are done."""
     found = SHARD_SUFFIX.search(uri)
     if not found:  # Opening has checked the index.
@@ -72,6 +77,8 @@ def _check_tensors(source: TensorSource, uri: str, new: set[int], absent: set[in
                 continue
             if not absent.isdisjoint(blocks):
                 unfinished.update(blocks)
+            elif _matches_unread(part, cached):
+                continue
             elif entry.pieces:
                 source.verify_piece(name, entry.pieces[number])
             else:
@@ -80,3 +87,11 @@ def _check_tensors(source: TensorSource, uri: str, new: set[int], absent: set[in
     for batch, _ in batches(source, wanted, transfer_budget() // 2):
         source.verify(batch)
     return new - unfinished
+
+
+def _matches_unread(part: TensorEntry, cached: CachedFile) -> bool:
+    """Whether the CRCs that the cache took of a tensor's bytes add up to its checksum."""
+    if part.size < _SMALLEST_UNREAD or fixed_size(part.dtype, part.shape) is None:
+        return False
+    crc = cached.crc32c(part.offset, part.size)
+    return crc is not None and mask(crc) == part.checksum

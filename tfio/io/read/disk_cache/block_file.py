@@ -88,15 +88,29 @@ class BlockFile:
 
     def check(self, descriptor: int, start: int, pages: Sequence[memoryview]) -> None:
         """Raise unless these are the block's whole pages from `start` on."""
+        before, *expected = self._stored_crcs(descriptor)[start // _PAGE :]
+        found = _running_crcs(pages, before)
+        if found != expected[: len(found)]:
+            raise OSError("a block is damaged")
+
+    def crc_up_to(self, end: int) -> int:
+        """The CRC-32C of the first `end` bytes that reads give. It takes one page at most."""
+        with self.opened() as descriptor:
+            crcs = self._stored_crcs(descriptor)
+        if end == self.size:
+            return crcs[-1]
+        if rest := memoryview(bytearray(end % _PAGE)):
+            self.read(end - len(rest), [rest])
+        return crc32.iscsi(rest, crcs[end // _PAGE])
+
+    def _stored_crcs(self, descriptor: int) -> tuple[int, ...]:
+        """The running CRC at the start of each page, and at the block's end."""
         count = -(-self.size // _PAGE)
         footer = os.pread(descriptor, 4 * count + _DIGEST_BYTES, self.size)
         table = footer[: 4 * count]
-        if footer[4 * count :] == self._digest(table):
-            before, *expected = (0, *struct.unpack(f"<{count}I", table))[start // _PAGE :]
-            found = _running_crcs(pages, before)
-            if found == expected[: len(found)]:
-                return
-        raise OSError("a block is damaged")
+        if footer[4 * count :] != self._digest(table):
+            raise OSError("a block is damaged")
+        return 0, *struct.unpack(f"<{count}I", table)
 
     def mark(self) -> None:
         """Note that the file's own format has confirmed these bytes. A new block has no mark."""

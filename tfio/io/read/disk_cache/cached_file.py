@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
+from tfio.core.checksum import CRCS
 from tfio.core.interface import Capability
 from tfio.core.registry import Location
 from tfio.core.settings import DISK_CACHE, DISK_CACHE_BYTES, STALL_TIMEOUT
@@ -18,6 +19,7 @@ from tfio.core.uri import split
 from tfio.io.read.disk_cache import locks
 from tfio.io.read.disk_cache.block_file import BlockFile, cut
 from tfio.io.read.disk_cache.space import Space, remove
+from tfio.io.read.running_checksum import combine_crcs
 from tfio.io.runtime import one_pass
 from tfio.io.runtime.buffers import scatter, scratch
 from tfio.io.runtime.context import clock
@@ -80,6 +82,26 @@ class CachedFile:
         reserved = _footprint(min(entry_bytes, self._size - part * entry_bytes))
         entry = self._space.entry(self._key, part, reserved)
         return BlockFile(entry, index, start, min(BLOCK_BYTES, self._size - start))
+
+    def crc32c(self, offset: int, size: int) -> int | None:
+        """That of a range, from the blocks' own CRCs, to which every read is held.
+
+        Only its ends are read. None if a block is absent or damaged.
+        """
+        crc, end = 0, offset + size
+        if end > self._size:
+            return None
+        try:
+            while offset < end:
+                block = self._block_at(offset)
+                start, stop = offset - block.offset, min(end - block.offset, block.size)
+                # CRCs are linear, so this one step also takes out what lies before `start`.
+                crc ^= block.crc_up_to(start) if start else 0
+                crc = combine_crcs(crc, block.crc_up_to(stop), stop - start, CRCS["crc32c"])
+                offset = block.offset + stop
+        except OSError:
+            return None
+        return crc
 
     def drop(self) -> None:
         """Remove all of this version."""
