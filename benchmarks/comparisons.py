@@ -64,8 +64,8 @@ _DISK_CACHE = [
     ("warm", "The same, warm", f"warm_load {_MODEL}/variables/variables", _UNCACHED, None),
     ("eight", "Eight cold processes", f"workers {_MODEL} copy", _UNCACHED, None),
     ("mmap", "The same, with `mmap=True`", f"workers {_MODEL} mmap", _UNCACHED, None),
-    ("bridge", "`tf.saved_model.load`, warm", f"warm_bridge_load {_MODEL} later", _LOCAL, 1.4),
-    ("restart", "The same, at the first restart", f"warm_bridge_load {_MODEL} first", _LOCAL, 1.4),
+    ("bridge", "`tf.saved_model.load`, warm", f"warm_bridge_load {_MODEL} later", _LOCAL, 1.2),
+    ("restart", "The same, at the first restart", f"warm_bridge_load {_MODEL} first", _LOCAL, 1.3),
 ]
 
 
