@@ -176,7 +176,7 @@ def _claim_number(base: str) -> str:
     while number <= LARGEST_NUMBER:
         name = str(number).zfill(width)
         claim = numbers.claim_of(base, number)
-        step = _numbers_to_pass(claim) if _create(claim) else 1
+        step = _numbers_to_pass(claim) if _create(claim, is_new=number == highest + 1) else 1
         if not step:
             if not files.exists(uris.join(base, name)):
                 return name
@@ -195,9 +195,10 @@ def _numbers_to_pass(claim: str) -> int:
     return 1 + claimants.index(uris.basename(own)) if claimants[1:] else 0
 
 
-def _create(claim: str) -> bool:
-    with contextlib.suppress(AlreadyExistsError):
-        with Writer(claim, "x") as writer:
+def _create(claim: str, *, is_new: bool) -> bool:
+    """Without a look, a publisher that may not read gets `AbortedError` for a taken name."""
+    with contextlib.suppress(AlreadyExistsError, *([AbortedError] if is_new else [])):
+        with Writer(claim, "x", is_new=is_new) as writer:
             writer.append(numbers.CLAIM_WITH_MANIFEST)
         return True
     return False

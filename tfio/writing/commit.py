@@ -60,6 +60,7 @@ def create(
 ) -> Copied:
     """Create each file exclusively, markers last. It needs only the right to write.
 
+    The caller has just found `folder` free, so no name is looked up before it is written.
     Raises `AbortedError` if a name is taken. Nothing is removed, also after a failure.
     """
     return carry_out(plan_creation(Selection(contents, directories), folder), None, progress)

@@ -71,7 +71,8 @@ def model_files(models: Sequence[Model]) -> set[str]:
 def plan_creation(selection: Selection, target: str) -> Plan:
     names = set(selection.contents)
     stats = stat_sources(selection, names)
-    return Plan(target, selection, markers.models(names), stats, names, exclusive=names)
+    models = markers.models(names)
+    return Plan(target, selection, models, stats, names, exclusive=names, absent=names)
 
 
 def plan_additions(selection: Selection, target: str, listing: Listing) -> Plan:

@@ -147,7 +147,10 @@ class Upload:
                 _append(writer, content.parts(), step)
         elif is_final and (members := self._members.get(name)):
             # This write commits a model, so its source is confirmed between reading and closing.
-            with Reader.open(self._sources[name]) as reader, Writer(uri, mode) as writer:
+            with (
+                Reader.open(self._sources[name]) as reader,
+                Writer(uri, mode, is_new=is_new) as writer,
+            ):
                 _append(writer, reader.views(0, reader.size), step)
                 self.check_sources([name, *members])
         else:

@@ -125,7 +125,7 @@ class ObjectFilesystem(Filesystem):
             # A policy may name the exact prefixes that can be listed.
             return self.list_dir(path)
         if not children and not prefix:
-            markers.unless_emptied_directory(key, key.require_directory)
+            markers.unless_emptied_directory(key, lambda: key.require_directory(is_childless=True))
         return listings.entries_of(key.store, children)
 
     def scan_tree(self, path: str) -> dict[str, list[Entry]]:

@@ -76,15 +76,15 @@ class Key:
         siblings = self.store.scan(self.name[: self.name.rfind("/") + 1])
         return next((item for item in siblings if item.key in (self.name, self.prefix)), None)
 
-    def inspect(self) -> Object | bool:
-        """The file, or whether there is a directory."""
+    def inspect(self, *, is_childless: bool = False) -> Object | bool:
+        """The file, or whether there is a directory. `is_childless` if a listing was just empty."""
         try:
             found = self.find()
         except tfio.PermissionDeniedError:
             if self._is_top_of_grant() or self._has_marker():
                 return True
             raise
-        return self._classify(found)
+        return False if is_childless and self.name and not found else self._classify(found)
 
     def _classify(self, found: Object | None) -> Object | bool:
         if found is None:
@@ -153,8 +153,8 @@ class Key:
             raise FileNotFoundError("no such file or directory")
         return found
 
-    def require_directory(self) -> None:
-        if isinstance(self.require(), Object):
+    def require_directory(self, *, is_childless: bool = False) -> None:
+        if isinstance(self._present(self.inspect(is_childless=is_childless)), Object):
             raise NotADirectoryError("is a file")
 
     def refuse_directory(self) -> None:
