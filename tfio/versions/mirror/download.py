@@ -32,7 +32,7 @@ from tfio.versions import numbers
 from tfio.versions.audit import differences, raise_first
 from tfio.versions.mirror import snapshot
 from tfio.versions.mirror.folder import Folder, seal
-from tfio.versions.mirror.inventory import Inventory
+from tfio.versions.mirror.inventory import Inventory, read_crcs
 from tfio.versions.mirror.reuse import LocalBlocks
 from tfio.versions.signing.keys import PublicKey
 from tfio.versions.signing.signed import MISSING, UNSIGNED, Signed, read_signature
@@ -80,18 +80,22 @@ class _Download:
         with folder.staging(self._name, snapshot.digest(found), sizes) as stage:
             self._stage = stage
             reuse = self._local_blocks(listed, stored) if listed else None
+            known = listed.files.items() if listed else ()
+            crcs = {name: int.from_bytes(file.crc32c[-CRC_BYTES:]) for name, file in known}
             with expecting(version):
                 fetch(
                     chosen,
                     stage,
-                    checks=[lambda: self._check(stage, listed), lambda: seal(stage)],
+                    checks=[  # The processor's work fills the wait for the disk.
+                        lambda: self._check(stage, listed),
+                        lambda: seal(stage),
+                        lambda: crcs.update(read_crcs(stage, sizes.keys() - crcs.keys())),
+                    ],
                     will_sync=True,
                     progress=progress,
                     at_hand=reuse,
                 )
             self.is_checked = True
-            known = listed.files.items() if listed else ()
-            crcs = {name: int.from_bytes(file.crc32c[-CRC_BYTES:]) for name, file in known}
             inventory = Inventory.take(stage, sizes, crcs, stored, self._fingerprint)
             folder.note_inventory(stage, inventory)
             folder.install(stage, self._name)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,8 +35,7 @@ class Inventory:
         key: str | None,
     ) -> Inventory:
         stats = {name: _stat(folder / name) for name in names}
-        unknown = [name for name in stats if name not in known_crcs]
-        crcs = dict(zip(unknown, run_all(_crc, [folder / name for name in unknown]), strict=True))
+        crcs = read_crcs(folder, [name for name in stats if name not in known_crcs])
         return cls({**known_crcs, **crcs}, stats, stored, key)
 
     def rechecked(self, folder: Path) -> Inventory | None:
@@ -51,6 +50,10 @@ class Inventory:
             return None
         is_same = crcs == [self.crcs[name] for name in touched]
         return dataclasses.replace(self, stats=stats) if is_same else None
+
+
+def read_crcs(folder: Path, names: Collection[str]) -> dict[str, int]:
+    return dict(zip(names, run_all(_crc, [folder / name for name in names]), strict=True))
 
 
 def _stat(path: Path) -> list[int]:
