@@ -79,6 +79,12 @@ def test_a_prefix_that_is_not_one(tmp_path, end):
         tfio.save_checkpoint(f"{tmp_path}{end}", {"a": 1})
 
 
+def test_a_first_save_of_pairs_names_the_true_count_as_merging_needs(root):
+    pairs = ((name, numpy.ones(9)) for name in "abc")
+    tfio.save_checkpoint(f"{root}/ckpt", pairs, max_shard_bytes=80)
+    assert sorted(shards(root)) == [f"ckpt.data-{shard:05}-of-00003" for shard in range(3)]
+
+
 def test_pairs_are_taken_one_at_a_time(tmp_path):
     references = []
 

@@ -104,7 +104,11 @@ def _check_place(prefix: str, update_state: bool) -> None:
 
 
 def _write_then_name(replacement: Replacement, packer: _Packer, limit: int) -> None:
-    """For when the number of shards, which is part of their names, is known only at the end."""
+    """For when the number of shards, which is part of their names, is known only at the end.
+
+    A generous guess would spare the renaming, but TensorFlow's `MergeV2Checkpoints` ruins a
+    checkpoint whose names count more shards than it has.
+    """
     temporaries: list[str] = []
     with replacement.writing(limit, copies=True) as write:
         while not temporaries or packer.has_more():
