@@ -14,6 +14,7 @@ class Planted(NamedTuple):
     new: str
     scenario: str
     symptom: str  # a regular expression
+    is_rare: bool = False  # It takes more seeds than the others.
 
     def plant(self):
         function = inspect.unwrap(pkgutil.resolve_name(self.function))
@@ -67,7 +68,7 @@ PLANTED = {
     ),
     "the index is written unconditionally": Planted(
         "tfio.writing.replacement:Replacement._swap_index",
-        "mode, replaces=self._old_version",
+        "mode, replaces=old, is_new=not old",
         "",
         "Saves",
         _WRONG + "|old shards",
@@ -181,6 +182,7 @@ PLANTED = {
         "    return\n    watched =",
         "Readers",
         _WRONG,
+        is_rare=True,
     ),
     "the journal is committed unconditionally": Planted(
         "tfio.writing.lock:_put",

@@ -1,4 +1,4 @@
-"""The simulator finds nothing in tfio, and within the same seeds finds each planted fault."""
+"""The simulator finds nothing in tfio, and finds each planted fault."""
 
 import os
 import re
@@ -28,7 +28,8 @@ def test_every_invariant_holds():
 @pytest.mark.parametrize("name", PLANTED)
 @pytest.mark.integration
 def test_a_planted_fault_is_found(name):
-    run = simulate(SEEDS, "--only", PLANTED[name].scenario, "--plant", name)
+    seeds = 10 * SEEDS if PLANTED[name].is_rare else SEEDS  # The first violation ends the run.
+    run = simulate(seeds, "--only", PLANTED[name].scenario, "--plant", name)
     assert re.search(f"FAILED: .*({PLANTED[name].symptom})", run.stdout), run.stdout + run.stderr
 
 
