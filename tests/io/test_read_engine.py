@@ -73,6 +73,15 @@ def test_waiting_requests_are_split_when_the_limit_rises(file, seed, monkeypatch
     assert checksum.is_complete() == checksum.matches(lambda *_: ()) == (seed % 2 == 0)
 
 
+@pytest.mark.parametrize(("cooperative", "sizes"), [(True, [12, 20]), (False, [16, 16])])
+def test_the_first_round_is_shorter_and_adds_no_request(file, cooperative, sizes, monkeypatch):
+    monkeypatch.setattr(file.source.location.filesystem, "cooperative", cooperative)
+    tfio.configure(concurrency=1)
+    read_ranges([(file, [Range(0, whole := empty(32 * MIB))])])
+    assert [size / MIB for _, size in file.fetches] == sizes
+    assert bytes(whole) == CONTENT[: 32 * MIB]
+
+
 def test_neighbours_merge_and_distant_ranges_do_not(file):
     read_ranges([(file, [Range(at, empty(100)) for at in (5000, 0, 100, 10 * MIB)])])
     assert sorted(file.fetches) == [(0, 5100), (10 * MIB, 100)]

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
@@ -24,6 +24,7 @@ from tfio.io.runtime.pool import run_adaptively, run_all
 
 _SMALLEST_REQUEST = 2 << 20
 _LARGEST_REQUEST = 16 << 20
+_FIRST_REQUEST = 12 << 20
 _LOCAL_REQUEST = 4 << 20
 # Reading across a gap this small costs less than another request.
 REMOTE_GAP = 128 << 10
@@ -82,7 +83,7 @@ class _Request:
         count = min(self.most_parts, max(1, round(self.size / size)))
         offsets = itertools.accumulate(map(len, self.buffers), initial=self.offset)
         ranges = list(map(Range, offsets, self.buffers))
-        parts = _plan(self.source, ranges, -(-self.size // count), gap=0)
+        parts = _plan(self.source, ranges, itertools.repeat(-(-self.size // count)), gap=0)
         done = _Countdown(self._finish, len(parts))
         for part in parts:
             part.callbacks.append(done)
@@ -143,7 +144,7 @@ def _read(jobs: list[tuple[FileVersion, list[Range]]], run: Callable[[_Request],
     concurrency = min(source.location.setting(CONCURRENCY) for source, _ in jobs)
     if not any(source.is_remote for source, _ in jobs):
         threads = min(concurrency, os.cpu_count() or 1)
-        run_all(run, _plan_all(jobs, _LOCAL_REQUEST, _LOCAL_GAP), threads)
+        run_all(run, _plan_all(jobs, itertools.repeat(_LOCAL_REQUEST), _LOCAL_GAP), threads)
         return
     uris = {source.location.uri for source, _ in jobs if source.is_remote}
     limits = {(limit_for(uri), folder_of(uri)) for uri in uris}
@@ -159,7 +160,11 @@ def _read(jobs: list[tuple[FileVersion, list[Range]]], run: Callable[[_Request],
     try:
         # Concurrent reads share the bandwidth, so each needs fewer requests.
         share = -(-limit() // max(1, len(under_way)))
-        requests = _plan_all(jobs, _even_request_size(total, share), REMOTE_GAP)
+        sizes: Iterator[int] = itertools.repeat(_even_request_size(total, share))
+        # Other plugins read through a private buffer, which a longer request would not fit.
+        if all(source.location.filesystem.cooperative for source, _ in jobs):
+            sizes = _short_first(total, share) or sizes
+        requests = _plan_all(jobs, sizes, REMOTE_GAP)
         if len(requests) > limit():
             _Backlog(requests, limit).run(run)
         else:
@@ -168,8 +173,10 @@ def _read(jobs: list[tuple[FileVersion, list[Range]]], run: Callable[[_Request],
         under_way.discard(id(jobs))
 
 
-def _plan_all(jobs: list[tuple[FileVersion, list[Range]]], size: int, gap: int) -> list[_Request]:
-    return [request for job in jobs for request in _plan(*job, size, gap)]
+def _plan_all(
+    jobs: list[tuple[FileVersion, list[Range]]], sizes: Iterator[int], gap: int
+) -> list[_Request]:
+    return [request for job in jobs for request in _plan(*job, sizes, gap)]
 
 
 def _even_request_size(total: int, concurrency: int) -> int:
@@ -178,7 +185,23 @@ def _even_request_size(total: int, concurrency: int) -> int:
     return max(_SMALLEST_REQUEST, -(-total // (concurrency * rounds)))
 
 
-def _plan(source: FileVersion, ranges: list[Range], size: int, gap: int) -> list[_Request]:
+def _short_first(total: int, concurrency: int) -> Iterator[int] | None:
+    """Sizes for as many requests as even ones would make, with a shorter first round, if any.
+
+    Where each connection is slow, more are opened, but they can share only the later rounds.
+    """
+    even = _even_request_size(total, concurrency)
+    later = concurrency * (-(-total // (concurrency * even)) - 1)
+    if later <= 0 or even <= _FIRST_REQUEST:
+        return None
+    rest = -(-(total - concurrency * _FIRST_REQUEST) // later)
+    return itertools.chain([_FIRST_REQUEST] * concurrency, itertools.repeat(rest))
+
+
+def _plan(
+    source: FileVersion, ranges: list[Range], sizes: Iterator[int], gap: int
+) -> list[_Request]:
+    """Each request takes the next of `sizes`, which is the most that it may have."""
     requests: list[_Request] = []
     request = None
     end = limit = 0  # Where the request ends so far, and where it must.
@@ -195,11 +218,14 @@ def _plan(source: FileVersion, ranges: list[Range], size: int, gap: int) -> list
         reach = max(end + gap, source.aligned(end))
         if request is None or not end <= offset <= reach or offset >= limit:
             requests.append(request := _Request(source, offset))
-            limit = source.aligned(offset + size)
+            limit = source.aligned(offset + next(sizes))
         elif offset > end:
             skips = range(end, offset, len(DISCARDED))
             request.buffers += [DISCARDED[: offset - at] for at in skips]
-        cuts = range(limit, stop, source.aligned(size))
+        cuts = []
+        while limit < stop:
+            cuts.append(limit)
+            limit = source.aligned(limit + next(sizes))
         if cuts and done:
             done = _Countdown(done, len(cuts) + 1)
         for cut in cuts:
@@ -208,7 +234,6 @@ def _plan(source: FileVersion, ranges: list[Range], size: int, gap: int) -> list
                 request.callbacks.append(done)
             offset, buffer = cut, buffer[cut - offset :]
             requests.append(request := _Request(source, offset))
-            limit = source.aligned(offset + size)
         request.buffers.append(buffer)
         if done:
             request.callbacks.append(done)
