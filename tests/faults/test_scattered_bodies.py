@@ -85,3 +85,15 @@ def test_a_broken_body_counts_what_arrived_and_its_connection_is_dropped(context
     assert count == 50_000 or (ending == "reset" and 0 < count < 50_000)
     assert b"".join(buffers) == BODY[:count] + UNTOUCHED * (len(BODY) - count)
     assert len(connections) == 2
+
+
+def test_a_body_that_ends_with_its_connection_is_read_whole(context):
+    def handle(client):
+        read_head(client)
+        client.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + BODY)
+
+    with listening(handle, context) as url:
+        for native_tls in (True, False):
+            options = ConnectionOptions(Trust(), 5, 10, native_tls)
+            with send("GET", url, {}, (), options) as response:
+                assert [response.read(1 << 20) for _ in range(2)] == [BODY, b""]

@@ -15,7 +15,9 @@ import socket
 import ssl
 import struct
 import termios
+import time
 from collections.abc import Sequence
+from typing import Any
 
 from urllib3.util.ssltransport import SSLTransport
 
@@ -207,6 +209,8 @@ class _PlainChannel(Channel):
 
 
 class _TlsChannel(Channel):
+    _socket: ssl.SSLSocket
+
     def __init__(self, connected: socket.socket) -> None:
         super().__init__(connected)
         if isinstance(connected, FillingSocket):
@@ -229,12 +233,22 @@ class _TlsChannel(Channel):
             count = Fill(self.fileno(), [buffer], b"", self._native).step()
             if count != ENDED:
                 return count or None
+        read: Any = self._socket.read  # Given a buffer, it returns a count.
+        total, size = 0, len(buffer)
+        ends_at = time.monotonic() + self.transfer.wait_seconds if fill else 0
         try:
-            return self._socket.recv_into(buffer)
-        except TimeoutError as error:
-            if error.errno:
+            # A call gives one record, so this loop spares each the way through http.client.
+            while count := read(size - total, buffer[total:]):
+                total += count
+                if total == size or time.monotonic() >= ends_at:
+                    break
+        except OSError as error:
+            if isinstance(error, TimeoutError) and not error.errno:
+                return total or None
+            if not total:
                 raise
-            return None
+            self.failure = error.with_traceback(None)
+        return total
 
 
 class _NestedTlsChannel(_TlsChannel):
