@@ -70,8 +70,9 @@ def bridge_load(uri: str) -> Work:
 
 def load_keras_model(uri: str) -> Work:
     _import_everything()
-    load = _bridged_tensorflow().keras.saving.load_model
-    return lambda: load(uri)
+    _bridged_tensorflow()
+    keras = importlib.import_module("keras")
+    return lambda: keras.saving.load_model(uri)
 
 
 def bridge_save(prefix: str) -> Work:

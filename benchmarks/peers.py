@@ -170,8 +170,10 @@ def download_then_load() -> Work:
 
 
 def download_then_load_keras() -> Work:
-    load = started_tensorflow().keras.saving.load_model
-    return _after_download("keras", lambda at: load(f"{at}/model.keras"))
+    import keras
+
+    started_tensorflow()
+    return _after_download("keras", lambda at: keras.saving.load_model(f"{at}/model.keras"))
 
 
 def count_records(tf: Any, uri: str) -> int:
