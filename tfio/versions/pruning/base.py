@@ -153,7 +153,8 @@ def _mark(base: str, doomed: list[Version], counted: list[Version]) -> bool:
 
 def _remove(folder: str) -> None:
     for _ in range(_ATTEMPTS):
-        with contextlib.suppress(NotFoundError):  # Another prune took a part of it, or all.
+        # Another prune may take a part of it, or all, and on local disk this one's lock too.
+        with contextlib.suppress(NotFoundError, AbortedError):
             rmtree(folder)
             return
         if not files.exists(folder):
