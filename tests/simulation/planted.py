@@ -68,7 +68,7 @@ PLANTED = {
     ),
     "the index is written unconditionally": Planted(
         "tfio.writing.replacement:Replacement._swap_index",
-        "mode, replaces=old, is_new=not old",
+        "mode, replaces=self._old_version",
         "",
         "Saves",
         _WRONG + "|old shards",

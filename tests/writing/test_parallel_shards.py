@@ -8,7 +8,6 @@ import pytest
 import tfio
 from tests.support.proxy import s3_error
 from tfio.io.runtime import buffers
-from tfio.writing.replacement import Replacement
 
 KIB = 1 << 10
 SHARD = 64 * KIB
@@ -106,18 +105,13 @@ def test_the_shards_in_flight_keep_to_the_settings(proxy, kind, setting):
 
 
 @pytest.mark.parametrize("budget", [3 * SHARD, 100 * SHARD], ids=["streamed", "gathered"])
-def test_no_shard_is_stored_unless_the_first_is(proxy, budget, monkeypatch):
+def test_no_shard_is_stored_unless_the_first_is(proxy, budget):
     tfio.configure(transfer_bytes=budget)
-    second_is_open, creating = threading.Event(), Replacement.creating
-
-    def noting(self, uri):
-        if ".data-00001-" in uri:
-            second_is_open.set()
-        return creating(self, uri)
-
-    monkeypatch.setattr(Replacement, "creating", noting)
+    second_is_open = threading.Event()
 
     def rule(request):
+        if ".data-00001-" in request.query.get("prefix", ""):
+            second_is_open.set()
         if is_shard_upload(request) and is_first(request):
             second_is_open.wait(20)
             return s3_error(403, "AccessDenied")

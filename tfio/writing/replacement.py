@@ -191,7 +191,7 @@ class Replacement:
     def creating(self, uri: str) -> Iterator[Writer]:
         """Write one of this save's shards."""
         with contextlib.suppress(AlreadyExistsError):
-            with Writer(uri, "x", is_new=self._listed) as writer:
+            with Writer(uri, "x") as writer:
                 yield writer
             self.created(uri)
             return
@@ -262,9 +262,8 @@ class Replacement:
 
     def _swap_index(self, index: bytes) -> bool:
         with contextlib.suppress(AlreadyExistsError, AbortedError):
-            old = self._old_version
-            mode: Mode = "w" if old else "x"
-            with Writer(self._index_uri, mode, replaces=old, is_new=not old) as writer:
+            mode: Mode = "w" if self._old_version else "x"
+            with Writer(self._index_uri, mode, replaces=self._old_version) as writer:
                 writer.append(index)
             return True
         return False
