@@ -15,6 +15,7 @@ from tests.cli.running import fails, ok
 from tests.formats.matrix import quick_on
 from tests.support import forks
 from tests.support.files import read, tree, write
+from tests.support.servers import BUCKET, s3_client
 from tests.tools import models
 from tests.versions.support import MANIFEST, direct_writer, model_files, once_before
 from tfio.io import files
@@ -173,6 +174,17 @@ def test_racing_publishers_get_different_numbers(base, tmp_path):
         published = list(threads.map(lambda source: tfio.publish(source, base), sources))
     assert sorted(published) == [f"{base}/{number}" for number in range(1, 7)]
     assert [model_files(uri) for uri in published] == [tree(source) for source in sources]
+
+
+def test_the_folder_of_claims_may_vanish_with_a_rivals_probe(proxy, s3_server, model):
+    direct_writer(s3_server)(probe := f"{proxy.root}/.tfio-claims/probe", b"")
+    key = probe.removeprefix(f"s3://{BUCKET}/")
+    removed = once_before(
+        proxy,
+        lambda request: request.query.get("prefix", "").endswith("/.tfio-claims/"),
+        lambda: s3_client(s3_server.url).delete_object(Bucket=BUCKET, Key=key),
+    )
+    assert tfio.publish(model, proxy.root) == f"{proxy.root}/1" and removed
 
 
 def test_a_folder_that_appears_after_the_listing_is_passed_over(proxy, s3_server, model):

@@ -166,7 +166,9 @@ def _claim_number(base: str) -> str:
     children, folder = _children(base), uris.join(base, CLAIMS)
     taken = [child.name for child in children]  # Unfinished versions and files count too.
     if CLAIMS in taken:
-        taken += files.listdir(folder)
+        # On a bucket the folder may have held only a rival's probe of the store, now deleted.
+        with ignoring(Code.NOT_FOUND):
+            taken += files.listdir(folder)
     else:
         prepare_folder(folder)
     highest = max((numbers.number_of(name) or 0 for name in taken), default=0)
