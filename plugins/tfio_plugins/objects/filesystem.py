@@ -115,7 +115,7 @@ class ObjectFilesystem(Filesystem):
             return ObjectFile(key.store, key.as_file(key.inspect_as_file()))
         raise FileNotFoundError("no such file")
 
-    def list_dir(self, path: str, *, prefix: str = "") -> list[Entry]:
+    def list_dir(self, path: str, *, prefix: str = "", diagnose: bool = True) -> list[Entry]:
         key = self._key(path)
         try:
             children = {item.key[len(key.prefix) :]: item for item in key.children(prefix)}
@@ -124,7 +124,7 @@ class ObjectFilesystem(Filesystem):
                 raise
             # A policy may name the exact prefixes that can be listed.
             return self.list_dir(path)
-        if not children and not prefix:
+        if diagnose and not children and not prefix:
             markers.unless_emptied_directory(key, lambda: key.require_directory(is_childless=True))
         return listings.entries_of(key.store, children)
 
