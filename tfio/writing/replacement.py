@@ -45,8 +45,8 @@ _OWN_SUFFIX = re.compile(
 )
 _STAGED_SHARD = re.compile(r"-of-(\d{5})\.[0-9a-f]{16}\.tfio-tmp\Z")
 _CLAIM = ".data-00000-claim-"  # It sorts first, so a listing misses it or the shard, never both.
-# Shards that no index names are from a save that was killed, or from one that is still running.
-_ABANDONED_SECONDS = 24 * 3600
+# Files that no marker covers are from a write that was killed, or from one that is still running.
+ABANDONED_SECONDS = 24 * 3600
 _RACE = "another writer is saving to this prefix, and this save is not in place"
 
 
@@ -333,7 +333,7 @@ def _require_readable(uri: str) -> None:
 
 
 def _is_abandoned(stat: Stat) -> bool:
-    return 0 < stat.mtime_ns < (clock().time() - _ABANDONED_SECONDS) * 1e9
+    return 0 < stat.mtime_ns < (clock().time() - ABANDONED_SECONDS) * 1e9
 
 
 def _decode(index: bytes | None) -> bundle.Index | None:
