@@ -13,7 +13,7 @@ import numpy as np
 
 import tfio
 from tests.versions.signing import TEAM
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.plugin import run_all
 from tfio_plugins.objects import Write
 from tfio_plugins.objects.commits import put_whole

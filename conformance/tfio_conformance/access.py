@@ -13,8 +13,8 @@ import tfio
 from tfio.core import uri as uris
 from tfio.core.defaults import find_file, ignoring
 from tfio.core.errors import Code, Error, as_error
+from tfio.core.location import resolve
 from tfio.core.options import MUST_BE_ABSENT, invoke, takes_condition
-from tfio.core.registry import resolve
 from tfio.plugin import HOST_SETTINGS, Capability, Filesystem
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import tfio
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio_conformance.results import Failure
 
 _ADAPTER = os.path.join(os.path.dirname(tfio.__file__), "native", "")

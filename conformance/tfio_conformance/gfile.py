@@ -11,7 +11,7 @@ from typing import Any
 import tfio
 from tfio.core import uri as uris
 from tfio.core.errors import ERROR_FOR_CODE, Code, Error, as_error
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.plugin import Entry, Filesystem, RandomAccessFile, Stat, WritableFile
 from tfio_conformance.access import Access
 

@@ -12,7 +12,8 @@ from functools import cached_property
 
 import tfio
 from tfio.core import uri as uris
-from tfio.core.registry import REGISTRY, resolve
+from tfio.core.location import resolve
+from tfio.core.registry import REGISTRY
 from tfio.plugin import Capability
 from tfio_conformance import access, c_plugins, gfile, trees
 from tfio_conformance.case import ALREADY_EXISTS, FAILED_PRECONDITION, LIST, NOT_FOUND, OK, WRITE

@@ -13,7 +13,7 @@ from typing import Any
 
 import tfio
 from tfio.core import uri as uris
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio_conformance import c_plugins, rules, trees
 from tfio_conformance.case import WRITE, Case

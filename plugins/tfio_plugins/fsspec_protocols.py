@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import re
 from typing import Any
 
 import tfio
@@ -12,6 +13,19 @@ from tfio_plugins.adapters.backend import Backend
 from tfio_plugins.adapters.filesystem import ConnectedBackends, scheme_for
 from tfio_plugins.adapters.from_fsspec.internals import options_in_url, path_in_url
 from tfio_plugins.adapters.unwrap import backend_for
+
+# KServe spells an image `oci://HOST/REPOSITORY:TAG`, and fsspec gives that scheme to Oracle.
+_IMAGE = re.compile(
+    r"(?i:oci)://([^/@]*[.:][^/@]*|localhost)/[a-z0-9._/-]+(:\w[\w.-]*|@sha256:\w+)(?=[/@]|\Z)"
+)
+_USE_ORAS = "for a model in a registry, write oras:// instead; oci:// is Oracle's object storage"
+
+
+class _OracleStorage(ConnectedBackends):
+    def translate_name(self, uri: str) -> str:
+        if _IMAGE.match(uri):
+            raise tfio.InvalidArgumentError(f"{_USE_ORAS}, as in oci://BUCKET@NAMESPACE/PATH")
+        return super().translate_name(uri)
 
 
 def _protocols() -> dict[str, str]:
@@ -40,6 +54,8 @@ def schemes() -> list[str]:
 
 
 def plugin_for(scheme: str) -> Plugin | None:
+    if scheme == "oci" and scheme not in schemes():
+        raise tfio.UnimplementedError(f"{_USE_ORAS}, which needs: pip install ocifs")
     if not (protocol := _protocols().get(scheme)):
         return None
     import fsspec
@@ -50,7 +66,7 @@ def plugin_for(scheme: str) -> Plugin | None:
         implementation = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
         raise tfio.UnimplementedError(f"fsspec can't serve {scheme}:// yet: {error}") from error
-    filesystem = ConnectedBackends(
+    filesystem = (_OracleStorage if scheme == "oci" else ConnectedBackends)(
         functools.partial(_connect, implementation, protocol),
         kind_of(implementation)[1],
         by_host=path_in_url(implementation).lstrip("/") == "name",

@@ -12,7 +12,7 @@ from tests.stores import workflows
 from tests.support import forks, servers
 from tests.support.files import read, write
 from tests.support.proxy import s3_error
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.plugin import Capability
 
 pytestmark = pytest.mark.integration

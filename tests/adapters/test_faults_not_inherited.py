@@ -15,7 +15,7 @@ import tfio
 from tests.adapters.conftest import ON_DISK, in_bucket, mount, pyarrow_s3_at, s3fs_at
 from tests.support.files import read, tree, write
 from tests.support.proxy import s3_error
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 
 S3_CLIENTS = pytest.mark.parametrize("client_at", [s3fs_at, pyarrow_s3_at])
 

@@ -10,7 +10,7 @@ from fsspec import AbstractFileSystem
 import tfio
 from tests.adapters.conftest import mount
 from tests.support.waiting import wait_until
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 
 
 class OneConnection(AbstractFileSystem):

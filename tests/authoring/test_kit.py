@@ -14,7 +14,7 @@ from tests.conformance.support import command_json, failures
 from tests.support import forks, needs
 from tests.support.files import read, write
 from tfio.cli.main import main
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.plugin import Capability, Checksum, Plugin
 from tfio_plugins.objects import Listed, Store, Write, object_scheme
 

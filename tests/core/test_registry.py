@@ -10,7 +10,7 @@ import pytest
 import tfio
 from tests.support.files import read, run_python, write
 from tfio.core.errors import ERROR_FOR_CODE
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.plugin import Capability, Filesystem, Plugin, RandomAccessFile, Scheme, Stat
 
 
@@ -147,7 +147,7 @@ def test_unregistering_a_replacement_restores_the_built_in_plugin_with_its_files
 @pytest.mark.parametrize(("replaced", "served"), [("s3", "True True"), ("s3a", "False True")])
 def test_aliases_follow_a_scheme_that_was_never_loaded_but_not_the_reverse(replaced, served):
     finished = run_python(
-        "from tfio.plugin import *\nfrom tfio.core.registry import resolve\n"
+        "from tfio.plugin import *\nfrom tfio.core.location import resolve\n"
         "class F(Filesystem): stat = print\n"
         f"tfio.register(Plugin('mine', [Scheme({replaced!r}, F)]), replace=True)\n"
         "print(*(type(resolve(name + '://b/k').filesystem) is F for name in ('s3', 's3a')))"

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import tfio
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 import tfio
 from tests.support import forks
 from tests.support.files import read, write
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io.read.block_cache import cache_for
 from tfio.io.read.reader import Reader
 from tfio.io.runtime import buffers

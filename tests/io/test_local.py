@@ -7,7 +7,7 @@ import pytest
 
 import tfio
 from tests.support.files import read, run_python, write
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.plugin import Filesystem
 
 

@@ -12,7 +12,7 @@ import tfio
 from tests.io.clocks import FastClock
 from tests.native.build import posix_library
 from tests.support.files import read, tree, write
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io import files
 from tfio.plugin import Capability, Context, Filesystem, Plugin, Scheme
 from tfio_plugins.memory import MemoryFile, MemoryFilesystem, MemoryWriter

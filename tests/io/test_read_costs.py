@@ -10,7 +10,7 @@ import pytest
 
 import tfio
 from tests.support.files import write
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io.read.block_cache import cache_for, flush_caches
 from tfio_plugins.objects.filesystem import ObjectFile
 

@@ -9,7 +9,7 @@ import pytest
 import tfio
 from tests.support.files import read
 from tfio.core.errors import Code
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 
 
 def table(probe):

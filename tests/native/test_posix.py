@@ -9,7 +9,7 @@ import tfio
 from tests.native.build import posix_library
 from tests.support import forks
 from tests.support.files import read, write
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 
 
 def in_child(script, *arguments):

@@ -19,7 +19,7 @@ from tests.bridge.process import TensorFlowProcess
 from tests.conformance.support import command
 from tests.native.build import compile_library
 from tests.support.needs import ROOT, program
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.plugin import Capability, plugin_from_library
 
 pytestmark = pytest.mark.integration

@@ -239,17 +239,17 @@ def test_where_a_uri_leads(monkeypatch, uri, plain, url):
 
 
 def test_a_mistaken_oci_uri_names_oras_and_a_real_one_goes_to_fsspec():
-    for rest in ("host/repo:tag", "quay.io/a/b:1/c", f"localhost:5000/a@{digest_of(b'')}"):
-        with pytest.raises(tfio.InvalidArgumentError, match=f"write oras://{rest};"):
-            tfio.load_checkpoint(f"oci://{rest}")
+    with pytest.raises(tfio.UnimplementedError, match=r"write oras://.*pip install ocifs"):
+        tfio.load_checkpoint("oci://host/repo:tag")
     finished = run_python("""
 import fsspec, pytest
 from fsspec.implementations.memory import MemoryFileSystem
 fsspec.register_implementation("oci", MemoryFileSystem, clobber=True)
 for uri in ("oci://a.b@namespace/run:1/file", "oci://bucket/run:1/file"):
     assert not tfio.exists(uri)
-with pytest.raises(tfio.InvalidArgumentError, match="oras://"):
-    tfio.exists("oci://quay.io/model:1")
+for rest in ("quay.io/a/b:1/c", "localhost/a:1", "127.0.0.1:5000/a@sha256:" + "0" * 64):
+    with pytest.raises(tfio.InvalidArgumentError, match="write oras://"):
+        tfio.exists(f"oci://{rest}")
 """)
     assert finished.returncode == 0, finished.stderr
 

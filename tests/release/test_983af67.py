@@ -12,7 +12,7 @@ from tests.release.raw import Local, mirror_record, restore
 from tests.support import needs
 from tests.support.files import read, tree, write
 from tests.tools.models import make_model
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 
 RELEASE = "983af67"
 

@@ -12,8 +12,8 @@ from tfio.plugin import Setting
 # Schedules use the same few URIs and settings, so the results of these are remembered.
 _PURE = {
     "tfio.core.uri": "split scheme_of clean join parent basename may_be_file hide_secrets",
-    "tfio.core.registry": "resolve as_uri",
-    "tfio.core.registry:Location": "setting",
+    "tfio.core.location": "resolve as_uri",
+    "tfio.core.location:Location": "setting",
     "tfio.core.settings:Setting": "value",
     "tfio.core.options": "takes",
     "tfio.tensors.layouts.journal": "is_temporary",

@@ -1,6 +1,7 @@
 """A remote file whose fetches a test can see, hold up and fail."""
 
-from tfio.core.registry import Location, Mount
+from tfio.core.location import Location
+from tfio.core.mount import Mount
 from tfio.io.read.file_version import FileVersion
 from tfio.plugin import Capability, Filesystem, Plugin, RandomAccessFile, Scheme, Stat
 

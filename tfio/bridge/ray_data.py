@@ -20,7 +20,9 @@ from tfio.bridge.helper import fsspec_state, state
 from tfio.core import settings
 from tfio.core.errors import FailedPreconditionError, InvalidArgumentError
 from tfio.core.interface import Capability
-from tfio.core.registry import REGISTRY, Mount, resolve
+from tfio.core.location import resolve
+from tfio.core.mount import Mount
+from tfio.core.registry import REGISTRY
 from tfio.core.uri import absolute, hide_secrets
 from tfio.formats.errors import MissingPackageError
 from tfio.formats.examples import features

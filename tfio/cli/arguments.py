@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 
 
 class _Uri(click.ParamType):  # type: ignore[type-arg]

@@ -6,14 +6,10 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import os
-import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
-from tfio.core import uri as uris
 from tfio.core.errors import (
     AlreadyExistsError,
     Error,
@@ -21,24 +17,16 @@ from tfio.core.errors import (
     InvalidArgumentError,
     NotFoundError,
     UnimplementedError,
-    as_error,
 )
-from tfio.core.fork import PerProcess, cached_property
-from tfio.core.interface import Capability, Filesystem, Plugin, Scheme
-from tfio.core.settings import Setting
-from tfio.core.uri import PathArg
+from tfio.core.fork import PerProcess
+from tfio.core.interface import Filesystem, Plugin
+from tfio.core.mount import Mount, mounts_of, names_of
 from tfio.core.validation import check_scheme
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-T = TypeVar("T")
-MountKey = tuple[int, str]
 IN_CODE = "registered in code"
-_COLLAPSED_URI = re.compile(rf"({uris.SCHEME.pattern}):/(?!/)(.*)", re.DOTALL)
-# KServe's spelling of an image. Oracle's object storage has `BUCKET@NAMESPACE` for its host.
-_IMAGE = re.compile(r"(?i:oci)://([^/@]+)/[a-z0-9._/-]+(:\w[\w.-]*|@sha256:\w+)(?=[/@]|\Z)")
-_MEANT_AS_URI = re.compile(r"([^/]*)://")
 
 
 class Fallback(Protocol):
@@ -47,74 +35,6 @@ class Fallback(Protocol):
     def schemes(self) -> Iterable[str]: ...
 
     def plugin_for(self, scheme: str) -> Plugin | None: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Mount:
-    """A registered scheme with its live filesystem."""
-
-    plugin: Plugin
-    scheme: Scheme
-    filesystem: Filesystem
-    origin: str
-    registration: int = 0  # Numbers the calls of `register`. It is 0 for an installed plugin.
-    backends: Mapping[str, Mount] = dataclasses.field(default_factory=dict)
-
-    @property
-    def key(self) -> MountKey:
-        """Identifies the same mount in TensorFlow's helper process."""
-        return self.registration, self.scheme.name.lower()
-
-    @cached_property
-    def settings(self) -> Mapping[str, Setting[Any]]:
-        """The scheme's own, by name."""
-        return {setting.name: setting for setting in self.scheme.settings}
-
-    def scope_of(self, uri: str) -> str:
-        """`scheme://host`, under the scheme's own name, which is how settings spell it."""
-        return f"{self.key[1]}://{uris.split(uri)[1]}"
-
-    def has(self, capability: Capability) -> bool:
-        return capability in self.scheme.capabilities
-
-    def capabilities_at(self, host: str) -> set[Capability]:
-        declared = set(self.scheme.capabilities)
-        setting = self.settings.get("conditional_writes")
-        if setting and not setting.value(f"{self.key[1]}://{host}"):
-            declared -= {Capability.EXCLUSIVE_CREATE, Capability.SAFE_APPEND}
-        return declared
-
-    def serving(self, uri: str) -> Mount:
-        """The mount of the backend that is selected for `uri`. It has the same `key`."""
-        if not self.backends:
-            return self
-        return self.backends.get(self.settings["backend"].value(self.scope_of(uri)), self)
-
-
-@dataclass(frozen=True)
-class Location:
-    """A URI, the mount that serves it, and its path there."""
-
-    uri: str
-    mount: Mount
-    path: str
-
-    def __repr__(self) -> str:
-        return f"Location({uris.hide_secrets(self.uri)!r})"
-
-    @property
-    def filesystem(self) -> Filesystem:
-        return self.mount.filesystem
-
-    @property
-    def capabilities(self) -> set[Capability]:
-        """Those that hold here, which a setting can make fewer than the scheme's."""
-        return self.mount.capabilities_at(uris.split(self.uri)[1])
-
-    def setting(self, setting: Setting[T]) -> T:
-        """The value in force here, counting the variables that the scheme adds to it."""
-        own: Setting[T] = self.mount.settings.get(setting.name, setting)
-        return own.value(self.mount.scope_of(self.uri))
 
 
 @functools.cache
@@ -129,22 +49,6 @@ def _entry_points(group: str) -> dict[str, list[EntryPoint]]:
 
 def _origin(point: EntryPoint) -> str:
     return f"{point.dist.name} {point.dist.version}" if point.dist else point.value
-
-
-def names_of(scheme: Scheme) -> list[str]:
-    """A scheme's name and aliases, in lower case."""
-    return [name.lower() for name in (scheme.name, *scheme.aliases)]
-
-
-def mounts_of(plugin: Plugin, origin: str, registration: int = 0) -> list[Mount]:
-    """Start the filesystem of each of a plugin's schemes."""
-
-    def mount(scheme: Scheme) -> Mount:
-        shared: dict[str, Any] = {n: getattr(scheme, n) for n in ("name", "aliases", "settings")}
-        backends = {n: mount(dataclasses.replace(b, **shared)) for n, b in scheme.backends.items()}
-        return Mount(plugin, scheme, _initialise(scheme), origin, registration, backends)
-
-    return [mount(scheme) for scheme in plugin.schemes]
 
 
 class Registry:
@@ -315,15 +219,6 @@ def _fallbacks() -> dict[str, Fallback]:
     return {name: points[0].load() for name, points in _entry_points("tfio.fallbacks").items()}
 
 
-def _initialise(scheme: Scheme) -> Filesystem:
-    if not isinstance(scheme.filesystem, type):
-        return scheme.filesystem
-    try:
-        return scheme.filesystem()
-    except Exception as error:
-        raise as_error(error, f"{scheme.name}://")  # noqa: B904
-
-
 REGISTRY = Registry()
 
 
@@ -368,52 +263,3 @@ def schemes() -> list[str]:
     No plugin is loaded to answer. fsspec's protocols are listed only once they have been used.
     """
     return REGISTRY.schemes()
-
-
-def as_uri(path: PathArg) -> str:
-    """A path as text, restoring the `//` that pathlib and normpath remove from a URI."""
-    given: Any = path
-    if not isinstance(given, str | bytes | os.PathLike):
-        raise TypeError(f"expected a str or os.PathLike path, not {type(path).__name__}")
-    text = os.fsdecode(given)
-    if "\0" in text:
-        raise InvalidArgumentError(f"the path {text!r} holds a null character")
-    # Taken for local paths, these would put a checkpoint on this machine and not in its bucket.
-    if meant := _MEANT_AS_URI.match(text):
-        if not uris.SCHEME.fullmatch(meant[1].lstrip()):
-            raise InvalidArgumentError(f"{meant[1]!r} is not a scheme name", text)
-        return text.lstrip()
-    match = _COLLAPSED_URI.fullmatch(text)
-    if not match or match[1].lower() not in schemes():
-        return text
-    if os.path.lexists(match[1] + ":"):
-        problem = f"could be a URI or a local path; start it with {match[1]}:// or ./{match[1]}:"
-        raise InvalidArgumentError(problem, text)
-    uses_host = REGISTRY.mount(match[1].lower()).filesystem.uses_host
-    return f"{match[1]}://{'' if uses_host else '/'}{match[2]}"
-
-
-def _refuse_image(uri: str, host: str) -> None:
-    """Unless a plugin of its own has `oci://`, or the host could be a bucket that fsspec serves."""
-    if "oci" in REGISTRY.registered() or "oci" in _entry_points("tfio.plugins"):
-        return
-    if not re.search(r"[.:]|^localhost$", host):
-        with contextlib.suppress(UnimplementedError):
-            REGISTRY.mount("oci")
-            return
-    raise InvalidArgumentError(
-        f"for a model in a registry, write oras://{uri.partition('://')[2]}; oci:// is Oracle's"
-        " object storage, as in oci://BUCKET@NAMESPACE/PATH"
-    )
-
-
-def resolve(path: PathArg) -> Location:
-    """Find the mount that serves a path or URI, loading its plugin if need be."""
-    uri = as_uri(path)
-    try:
-        if image := _IMAGE.match(uri):
-            _refuse_image(uri, image[1])
-        mount = REGISTRY.mount(uris.scheme_of(uri)).serving(uri)
-        return Location(uri, mount, mount.filesystem.translate_name(uri))
-    except Exception as error:
-        raise as_error(error, uri)  # noqa: B904

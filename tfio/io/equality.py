@@ -7,7 +7,7 @@ import re
 
 from tfio.core.checksum import Checksum
 from tfio.core.interface import Capability, Stat, implements
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io.layers.calls import look_up
 from tfio.io.read.reader import Reader
 from tfio.io.read.running_checksum import has_checksum

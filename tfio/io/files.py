@@ -16,8 +16,8 @@ from tfio.core.errors import (
     UnimplementedError,
 )
 from tfio.core.interface import Capability, Entry, Stat, implements
+from tfio.core.location import Location, resolve
 from tfio.core.options import MUST_BE_ABSENT, invoke, takes
-from tfio.core.registry import Location, resolve
 from tfio.core.uri import PathArg
 from tfio.io import versions
 from tfio.io.layers.calls import list_all, look_up, run_once

@@ -10,7 +10,7 @@ from tfio.core import glob as patterns
 from tfio.core import uri as uris
 from tfio.core.defaults import ABSENT, ignoring
 from tfio.core.interface import Capability, Entry
-from tfio.core.registry import as_uri, resolve
+from tfio.core.location import as_uri, resolve
 from tfio.core.settings import CONCURRENCY
 from tfio.core.uri import PathArg
 from tfio.io.files import entries, exists, isdir, stat_if_present

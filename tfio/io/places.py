@@ -6,7 +6,7 @@ from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
 from tfio.core.errors import Code
 from tfio.core.interface import Capability, implements
-from tfio.core.registry import as_uri, resolve
+from tfio.core.location import as_uri, resolve
 from tfio.io.files import isdir
 from tfio.io.layers.calls import look_up
 

@@ -9,8 +9,8 @@ from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
 from tfio.core.errors import Code, FailedPreconditionError
 from tfio.core.interface import Capability, Entry, implements
+from tfio.core.location import resolve
 from tfio.core.options import invoke
-from tfio.core.registry import resolve
 from tfio.io import files
 from tfio.io.layers.calls import list_all, look_up
 from tfio.io.places import path_within

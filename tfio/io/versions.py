@@ -6,8 +6,8 @@ import dataclasses
 
 from tfio.core.defaults import ABSENT, ignoring
 from tfio.core.interface import Stat
+from tfio.core.location import Location
 from tfio.core.options import invoke
-from tfio.core.registry import Location
 from tfio.io.layers.calls import look_up
 from tfio.io.read.reader import Reader
 

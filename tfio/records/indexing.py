@@ -23,7 +23,7 @@ from tfio.core.errors import (
     UnimplementedError,
 )
 from tfio.core.interface import Capability
-from tfio.core.registry import as_uri, resolve
+from tfio.core.location import as_uri, resolve
 from tfio.core.uri import PathArg
 from tfio.formats import manifest, record_index, records, signature
 from tfio.formats.checksum import crc32c

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfio.core.errors import AbortedError
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.core.uri import absolute
 from tfio.io.read.ranges import Range, read_ranges
 from tfio.io.read.reader import Reader

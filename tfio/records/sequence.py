@@ -18,7 +18,7 @@ import numpy
 
 from tfio.core.errors import DataLossError, OutOfRangeError
 from tfio.core.fork import PerProcess
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg, basename, hide_secrets
 from tfio.formats import records
 from tfio.formats.record_index import BLOCK_RECORDS

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from tfio.core.defaults import ignoring
 from tfio.core.errors import Code, InvalidArgumentError, NotFoundError, PermissionDeniedError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg, basename, may_be_file, parent
 from tfio.formats import limits
 from tfio.io.files import entries, stat_if_present, stat_if_visible

@@ -10,7 +10,7 @@ import numpy
 import pyarrow
 
 from tfio.core.errors import InvalidArgumentError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats.examples.encoding import Encoder
 from tfio.formats.examples.flattening import refusal

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Self
 
 from tfio.core.errors import FailedPreconditionError, InvalidArgumentError
 from tfio.core.fork import reset_after_fork
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats import records
 from tfio.io.write import file_objects

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 
 from tfio.core.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg, join, may_be_file
 from tfio.formats import v1
 from tfio.formats.errors import UnknownFormatError

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from tfio.core.errors import Error, NotFoundError, PermissionDeniedError
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.core.uri import join, may_be_file, split
 from tfio.formats import file_types
 from tfio.io.read.reader import Reader

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from tfio.core.defaults import ABSENT, ignoring
 from tfio.core.errors import Code, DataLossError, Error, NotFoundError, PermissionDeniedError
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.core.uri import basename, join, parent
 from tfio.formats import limits
 from tfio.io.files import entries, stat_if_visible

@@ -18,7 +18,7 @@ from urllib.parse import unquote
 from tfio.core import uri as uris
 from tfio.core.errors import AbortedError
 from tfio.core.interface import Capability
-from tfio.core.registry import as_uri, resolve
+from tfio.core.location import as_uri, resolve
 from tfio.formats import manifest, signature
 from tfio.formats.manifest import Manifest
 from tfio.io import files

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfio.core.errors import DataLossError, InvalidArgumentError, NotFoundError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats import file_types
 from tfio.io.places import as_file

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 
 from tfio.core.errors import Error, InvalidArgumentError
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.core.uri import hide_secrets
 from tfio.formats import bundle, dtypes, object_graph
 from tfio.formats.arrays import Array

@@ -16,7 +16,7 @@ from tfio.core.errors import (
     Code,
     DataLossError,
 )
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.formats.manifest import Manifest
 from tfio.io import trees
 from tfio.io.read.blocks import AlteredError, Blocks, Expectation, expecting

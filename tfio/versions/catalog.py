@@ -19,7 +19,7 @@ from tfio.core.errors import (
     UnimplementedError,
 )
 from tfio.core.interface import Stat
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats import limits, manifest, signature
 from tfio.formats.bundle import INDEX_SUFFIX

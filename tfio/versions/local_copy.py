@@ -17,7 +17,7 @@ from tfio.core.errors import (
     UnimplementedError,
     as_error,
 )
-from tfio.core.registry import as_uri, resolve
+from tfio.core.location import as_uri, resolve
 from tfio.formats import manifest, safetensors
 from tfio.formats.errors import UnsupportedFileError
 from tfio.io import files

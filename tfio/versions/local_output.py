@@ -22,7 +22,7 @@ from tfio.core.errors import (
     as_error,
 )
 from tfio.core.interface import Capability
-from tfio.core.registry import as_uri, resolve
+from tfio.core.location import as_uri, resolve
 from tfio.io import files
 from tfio.io.places import as_file
 from tfio.io.trees import scan

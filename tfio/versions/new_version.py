@@ -22,7 +22,7 @@ from tfio.core.errors import (
     FailedPreconditionError,
 )
 from tfio.core.interface import Capability, Entry, implements
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io import files
 from tfio.io.layers.calls import run_once
 from tfio.io.runtime.cleanup import clean_up

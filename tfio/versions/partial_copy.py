@@ -6,7 +6,7 @@ import logging
 
 from tfio.core.errors import AbortedError
 from tfio.core.interface import Stat
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io.places import pinned
 from tfio.io.runtime.progress import Progress
 from tfio.io.versions import same_version

@@ -8,7 +8,7 @@ import os
 
 from tfio.core import uri as uris
 from tfio.core.errors import InvalidArgumentError, as_error
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats import manifest, names, signature
 from tfio.io.places import path_within, pinned

@@ -7,7 +7,7 @@ import logging
 from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
 from tfio.core.errors import Code, FailedPreconditionError, InvalidArgumentError, NotFoundError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.io import files
 from tfio.io.write.writer import Writer

@@ -20,7 +20,7 @@ from tfio.core.errors import (
     PermissionDeniedError,
 )
 from tfio.core.interface import Entry, Stat
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.core.uri import may_be_file
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files

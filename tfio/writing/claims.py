@@ -9,7 +9,7 @@ from __future__ import annotations
 from tfio.core import uri as uris
 from tfio.core.errors import AbortedError
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io import files
 from tfio.io.runtime.context import clock
 from tfio.io.write.writer import Writer

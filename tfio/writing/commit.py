@@ -18,7 +18,7 @@ from tfio.core.errors import (
     UnimplementedError,
 )
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
 from tfio.io.equality import same_bytes

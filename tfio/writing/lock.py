@@ -15,7 +15,7 @@ from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
 from tfio.core.errors import AbortedError, AlreadyExistsError, Code, NotFoundError
 from tfio.core.interface import Stat
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io import files
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.pool import alongside, run_all

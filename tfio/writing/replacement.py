@@ -26,7 +26,7 @@ from tfio.core.errors import (
     UnimplementedError,
 )
 from tfio.core.interface import Capability, Stat
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.core.uri import basename, join, parent
 from tfio.formats import bundle, limits
 from tfio.io import files

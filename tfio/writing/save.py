@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tfio.core.errors import Error, InvalidArgumentError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.settings import parse_size
 from tfio.core.uri import PathArg, join, parent
 from tfio.formats import arrays, bundle, dtypes, limits, payloads, state

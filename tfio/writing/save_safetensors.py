@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tfio.core.errors import Error, InvalidArgumentError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg, basename, may_be_file, parent
 from tfio.formats import arrays as conversions
 from tfio.formats import dtypes, limits, safetensors, safetensors_checksums

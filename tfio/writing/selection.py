@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tfio.core.errors import AbortedError
 from tfio.core.interface import Entry, Stat
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io import files, versions
 from tfio.io.equality import SMALL_BYTES
 from tfio.io.runtime.pool import run_all

@@ -23,7 +23,7 @@ from tfio.core.errors import (
     PermissionDeniedError,
 )
 from tfio.core.interface import Capability, Stat
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
 from tfio.io.equality import same_bytes

@@ -18,7 +18,7 @@ from tfio.core.errors import (
     UnimplementedError,
 )
 from tfio.core.interface import Capability, implements
-from tfio.core.registry import Location, as_uri, resolve
+from tfio.core.location import Location, as_uri, resolve
 from tfio.core.uri import PathArg
 from tfio.io import files
 from tfio.io.layers.calls import run_once

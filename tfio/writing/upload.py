@@ -10,7 +10,7 @@ from functools import partial
 from tfio.core import uri as uris
 from tfio.core.errors import AbortedError, AlreadyExistsError
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io import files
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.clock import Event

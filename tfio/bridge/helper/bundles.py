@@ -8,7 +8,7 @@ import secrets
 from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
 from tfio.core.errors import AbortedError, AlreadyExistsError, Code, NotFoundError
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.formats import limits, messages, table
 from tfio.formats.bundle import INDEX_SUFFIX, SHARD_SUFFIX, shard_name
 from tfio.io import files

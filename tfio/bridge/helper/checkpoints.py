@@ -34,7 +34,7 @@ from tfio.bridge.helper.operations import (
 from tfio.bridge.helper.wire import Op, Reply
 from tfio.core.errors import AbortedError, AlreadyExistsError, Error
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.formats.bundle import INDEX_SUFFIX, SHARD_SUFFIX, shard_name
 from tfio.io import files
 from tfio.io.write.writer import Mode, Writer

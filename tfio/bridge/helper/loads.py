@@ -16,7 +16,7 @@ from tfio.bridge.helper.operations import CALLER, OpenReader, Operations, Wrappe
 from tfio.bridge.helper.wire import Op, Reply, join_names
 from tfio.core.errors import NotFoundError, UnavailableError
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.tensors.layouts.saved_model import FINGERPRINT
 
 _UNANNOUNCED_SECONDS = 10.0  # How long what was fetched for such a load is kept.

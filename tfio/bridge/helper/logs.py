@@ -20,7 +20,7 @@ from tfio.bridge.helper.operations import (
 from tfio.bridge.helper.wire import Op, Reply
 from tfio.core.errors import Error
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io.write.writer import Mode
 
 _SHORTEST_PAUSE = 1.0

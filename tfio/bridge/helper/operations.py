@@ -11,7 +11,7 @@ from typing import Protocol
 from tfio.bridge.helper.wire import Op, Reply, join_names
 from tfio.core.defaults import ignoring
 from tfio.core.errors import Code, NotFoundError, PermissionDeniedError, UnimplementedError
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io import files, listing
 from tfio.io.layers.calls import run_once
 from tfio.io.read.reader import Reader

@@ -11,8 +11,9 @@ import cloudpickle
 
 from tfio.core.errors import AbortedError
 from tfio.core.interface import Capability, RandomAccessFile, WritableFile
+from tfio.core.mount import Mount, MountKey
 from tfio.core.options import invoke
-from tfio.core.registry import REGISTRY, Mount, MountKey
+from tfio.core.registry import REGISTRY
 
 _open_files: dict[str, Any] = {}
 

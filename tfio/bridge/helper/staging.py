@@ -6,7 +6,7 @@ import re
 
 from tfio.bridge.helper.operations import OpenWriter, Wrapper
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io.write.writer import Mode, Writer
 from tfio.tensors.layouts.journal import is_temporary
 

@@ -15,7 +15,8 @@ from tfio.bridge.helper import fsspec_state
 from tfio.core import settings
 from tfio.core.errors import FailedPreconditionError, as_error
 from tfio.core.interface import Filesystem, Plugin, Scheme, Stat
-from tfio.core.registry import IN_CODE, REGISTRY, MountKey, mounts_of
+from tfio.core.mount import MountKey, mounts_of
+from tfio.core.registry import IN_CODE, REGISTRY
 
 _log = logging.getLogger("tfio")
 

@@ -16,7 +16,8 @@ from tfio.bridge.host import shim_library
 from tfio.bridge.host.shim_library import is_routable
 from tfio.core.errors import AlreadyExistsError, FailedPreconditionError
 from tfio.core.fork import PerProcess
-from tfio.core.registry import REGISTRY, Mount
+from tfio.core.mount import Mount
+from tfio.core.registry import REGISTRY
 from tfio.core.settings import Overrides
 
 _STAY_WITH_TENSORFLOW = {"", "file", "gs"}  # If it has a filesystem for them.

@@ -18,7 +18,9 @@ from tfio.bridge.host.shim_library import helper_is_running, invoke
 from tfio.core.checksum import Checksum
 from tfio.core.errors import FailedPreconditionError
 from tfio.core.interface import Capability, Filesystem, RandomAccessFile, WritableFile
-from tfio.core.registry import REGISTRY, Mount, names_of, resolve
+from tfio.core.location import resolve
+from tfio.core.mount import Mount, names_of
+from tfio.core.registry import REGISTRY
 from tfio.io.write.writer import Writer
 
 

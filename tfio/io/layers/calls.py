@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 from tfio.core.defaults import between_steps
 from tfio.core.errors import Error, as_error
 from tfio.core.interface import Capability, Filesystem, WritableFile
-from tfio.core.registry import Location
+from tfio.core.location import Location
 from tfio.core.settings import DEADLINE
 from tfio.core.uri import hide_secrets
 from tfio.io.layers.bucket import current_uri

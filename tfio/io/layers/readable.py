@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from tfio.core.errors import FailedPreconditionError, InternalError, as_error
 from tfio.core.interface import RandomAccessFile
-from tfio.core.registry import Location
+from tfio.core.location import Location
 from tfio.io.layers.calls import is_direct, request_for
 from tfio.io.layers.retry import TRANSIENT
 from tfio.io.layers.worker import Writes, run_read

@@ -21,7 +21,7 @@ from typing import Generic, TypeVar, cast
 from tfio.core import defaults
 from tfio.core.errors import DeadlineExceededError, ResourceExhaustedError
 from tfio.core.interface import MemoryRegion, RandomAccessFile, WritableFile
-from tfio.core.registry import Location
+from tfio.core.location import Location
 from tfio.core.settings import DEADLINE, HEDGING, STALL_TIMEOUT
 from tfio.io.layers.bucket import Bucket, bucket_for
 from tfio.io.layers.deadline import current_deadline, time_left

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from tfio.core.interface import WritableFile
-from tfio.core.registry import Location
+from tfio.core.location import Location
 from tfio.io.layers.bucket import current_uri
 from tfio.io.layers.worker import BYTES_PER_TIMEOUT, Writes
 

@@ -13,7 +13,7 @@ from functools import partial
 
 from tfio.core import settings
 from tfio.core.errors import OutOfRangeError
-from tfio.core.registry import Location
+from tfio.core.location import Location
 from tfio.io.read.file_version import FileVersion
 from tfio.io.runtime.clock import Event
 from tfio.io.runtime.context import clock, current_context

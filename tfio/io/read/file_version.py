@@ -17,7 +17,7 @@ from tfio.core.errors import (
     InternalError,
 )
 from tfio.core.interface import Capability, RandomAccessFile
-from tfio.core.registry import Location, resolve
+from tfio.core.location import Location, resolve
 from tfio.core.uri import absolute
 from tfio.io.layers.calls import look_up
 from tfio.io.layers.readable import LARGEST_PRIVATE_READ, OpenFile, close_file

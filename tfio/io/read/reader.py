@@ -11,8 +11,8 @@ from tfio.core.defaults import find_file
 from tfio.core.errors import DataLossError, InvalidArgumentError
 from tfio.core.fork import cached_property
 from tfio.core.interface import RandomAccessFile
+from tfio.core.location import Location, resolve
 from tfio.core.options import invoke
-from tfio.core.registry import Location, resolve
 from tfio.core.uri import PathArg
 from tfio.io.layers.calls import look_up
 from tfio.io.read.block_cache import BlockCache, cache_for, forget

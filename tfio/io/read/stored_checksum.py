@@ -5,7 +5,7 @@ from __future__ import annotations
 from tfio.core.checksum import Checksum, as_checksum
 from tfio.core.errors import FailedPreconditionError, NotFoundError, PermissionDeniedError
 from tfio.core.interface import Capability, RandomAccessFile, Stat
-from tfio.core.registry import Location
+from tfio.core.location import Location
 from tfio.io.layers.calls import look_up
 from tfio.io.layers.readable import OpenFile, close_file
 

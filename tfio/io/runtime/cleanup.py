@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tfio.core.errors import Error
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io.runtime.pool import submit
 
 _SECONDS = 1.5

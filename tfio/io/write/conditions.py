@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tfio.core.errors import AbortedError, AlreadyExistsError
 from tfio.core.interface import Capability, Stat
+from tfio.core.location import Location
 from tfio.core.options import MUST_BE_ABSENT, takes_condition
-from tfio.core.registry import Location
 from tfio.io import versions
 from tfio.io.write.locks import locked
 

@@ -17,8 +17,8 @@ from tfio.core.errors import (
     FailedPreconditionError,
     PermissionDeniedError,
 )
+from tfio.core.location import Location
 from tfio.core.options import invoke
-from tfio.core.registry import Location
 from tfio.io.layers.calls import look_up, run_once
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.jobs import as_clean_up

@@ -21,7 +21,7 @@ from tfio.core.errors import (
     as_error,
 )
 from tfio.core.interface import Stat
-from tfio.core.registry import as_uri, resolve
+from tfio.core.location import as_uri, resolve
 from tfio.core.uri import PathArg, hide_secrets
 from tfio.io import versions
 from tfio.io.read.reader import Reader

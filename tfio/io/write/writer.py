@@ -19,8 +19,8 @@ from tfio.core.errors import (
 )
 from tfio.core.fork import reset_after_fork
 from tfio.core.interface import Capability, Stat, WritableFile
+from tfio.core.location import Location, resolve
 from tfio.core.options import invoke
-from tfio.core.registry import Location, resolve
 from tfio.core.uri import PathArg
 from tfio.io.layers.calls import run_once
 from tfio.io.read.block_cache import forget

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from tfio.core import uri as uris
 from tfio.core.errors import DataLossError, UnimplementedError
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.formats import limits
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.context import clock

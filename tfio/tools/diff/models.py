@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from tfio.core.errors import InvalidArgumentError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats.saved_model import MetaGraph
 from tfio.io.places import pinned

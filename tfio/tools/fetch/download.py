@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.core.settings import CONCURRENCY
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.buffers import allocate, transfer_budget

@@ -21,7 +21,7 @@ from tfio.core.errors import (
     release_frames,
 )
 from tfio.core.interface import Capability
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.formats import manifest
 from tfio.io.places import path_within
 from tfio.io.runtime.progress import SILENT, Progress

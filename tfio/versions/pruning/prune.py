@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tfio.core import uri as uris
 from tfio.core.errors import FailedPreconditionError, InvalidArgumentError
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats import state
 from tfio.io.runtime.progress import Progress, ProgressCallback

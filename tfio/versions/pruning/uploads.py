@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tfio.core import uri as uris
 from tfio.core.errors import PermissionDeniedError, UnimplementedError
 from tfio.core.interface import implements
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.io.layers.calls import run_once
 from tfio.io.runtime.context import clock
 

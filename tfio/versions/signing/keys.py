@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 from tfio.core.errors import Error, InvalidArgumentError, as_error
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import scheme_of
 from tfio.formats.errors import MissingPackageError
 from tfio.io.read.blocks import expecting

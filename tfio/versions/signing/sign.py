@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from tfio.core import uri as uris
 from tfio.core.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
 from tfio.core.interface import Entry
-from tfio.core.registry import as_uri
+from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats import limits, manifest, signature
 from tfio.formats.manifest import ListedFile, Manifest

@@ -21,7 +21,7 @@ from tfio.core.errors import (
     PermissionDeniedError,
 )
 from tfio.core.interface import Capability, Entry, Plugin, RandomAccessFile, Scheme, Stat
-from tfio.core.registry import resolve
+from tfio.core.location import resolve
 from tfio.core.uri import PathArg
 from tfio.formats import signature
 from tfio.io.places import pinned

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from tfio.bridge.host.errors import tensorflow_errors
 from tfio.core import uri as uris
 from tfio.core.errors import Error, NotFoundError
-from tfio.core.registry import REGISTRY, as_uri
+from tfio.core.location import as_uri
+from tfio.core.registry import REGISTRY
 
 SCHEME = re.compile(r"\s*([^/:]+):/")  # pathlib leaves one slash.
 _KERAS_OWN = ("hf", "kaggle", "modelscope")  # Keras has meanings of its own for these.

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 from tfio.core.checksum import CRCS
 from tfio.core.interface import Capability
-from tfio.core.registry import Location
+from tfio.core.location import Location
 from tfio.core.settings import DISK_CACHE, DISK_CACHE_BYTES, STALL_TIMEOUT
 from tfio.core.uri import split
 from tfio.io.read.disk_cache import locks
