@@ -53,6 +53,10 @@ def schemes() -> list[str]:
     return [name for name, protocol in protocols.items() if is_installed(protocol)]
 
 
+def advice() -> str | None:
+    return None if _protocols() else "for fsspec's, such as sftp: pip install 'tfio[fsspec]'"
+
+
 def plugin_for(scheme: str) -> Plugin | None:
     if scheme == "oci" and scheme not in schemes():
         raise tfio.UnimplementedError(f"{_USE_ORAS}, which needs: pip install ocifs")

@@ -1,6 +1,7 @@
 """tfio's schemes in the hands of pyarrow and fsspec users."""
 
 import pickle
+import sys
 
 import pyarrow
 import pyarrow.dataset
@@ -44,6 +45,12 @@ def test_the_example_reads_parquet_through_the_c_plugin():
     example = ROOT / "examples" / "parquet_through_c_plugin.py"
     printed = forks.PYTHON.run(example, posix_library(), check=True).stdout
     assert printed == "{'step': [2, 3], 'loss': [0.5, 0.25]}\n"
+
+
+def test_without_fsspec_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fsspec", None)
+    with pytest.raises(tfio.UnimplementedError, match=r"pip install 'tfio\[fsspec\]'"):
+        to_fsspec("memory")
 
 
 def test_pyarrows_file_operations(root):

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import sys
 import textwrap
 import uuid
 
@@ -181,6 +182,15 @@ def test_an_unknown_scheme_is_an_error_that_lists_the_known_ones():
     for function in (tfio.exists, tfio.glob):
         with pytest.raises(tfio.UnimplementedError, match=r"no plugin serves s4://.*s3, s3a"):
             function("s4://bucket/key")
+
+
+def test_an_unknown_scheme_names_the_extra_only_where_fsspec_is_missing(monkeypatch):
+    with pytest.raises(tfio.UnimplementedError) as installed:
+        tfio.exists("s4://bucket/key")
+    assert "pip install" not in str(installed.value)
+    monkeypatch.setitem(sys.modules, "fsspec", None)
+    with pytest.raises(tfio.UnimplementedError, match=r"s3a.*pip install 'tfio\[fsspec\]'"):
+        tfio.exists("s4://bucket/key")
 
 
 def test_importing_tfio_loads_no_plugin_and_no_heavy_library():

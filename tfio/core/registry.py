@@ -36,6 +36,9 @@ class Fallback(Protocol):
 
     def plugin_for(self, scheme: str) -> Plugin | None: ...
 
+    def advice(self) -> str | None:
+        """What to install for its schemes, if that is missing."""
+
 
 @functools.cache
 def _entry_points(group: str) -> dict[str, list[EntryPoint]]:
@@ -178,8 +181,9 @@ class Registry:
         for name, fallback in _fallbacks().items():
             if plugin := fallback.plugin_for(scheme):
                 return plugin, name
-        known = ", ".join(self.schemes())
-        raise UnimplementedError(f"no plugin serves {scheme}://; the schemes are {known}")
+        problem = f"no plugin serves {scheme}://; the schemes are {', '.join(self.schemes())}"
+        advice = filter(None, (fallback.advice() for fallback in _fallbacks().values()))
+        raise UnimplementedError("; ".join([problem, *advice]))
 
     def schemes(self) -> list[str]:
         return sorted({*self._registered, *self.installed_schemes()} - {""})

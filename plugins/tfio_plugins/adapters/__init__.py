@@ -9,6 +9,7 @@ import tfio
 from tfio.plugin import Plugin
 from tfio_plugins.adapters.filesystem import OneBackend, scheme_for
 from tfio_plugins.adapters.unwrap import backend_for
+from tfio_plugins.settings import require
 
 __all__ = ["as_plugin", "to_fsspec", "to_pyarrow"]
 
@@ -59,6 +60,7 @@ def to_fsspec(scheme: str, *, auto_mkdir: bool = False) -> Any:
     Example:
         fsspec.register_implementation("s3", type(to_fsspec("s3")), clobber=True)
     """
+    require("fsspec", extra="fsspec")
     from tfio_plugins.adapters.for_fsspec import filesystem_for
 
     return filesystem_for(_known(scheme), auto_mkdir)
