@@ -38,6 +38,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "s3_server: uses MinIO, or moto without it; mostly set for you"
     )
+    config.addinivalue_line("markers", "hedging: its `proxy` leaves hedging on")
     # A shell's background job ignores Ctrl-C, and the processes that tests interrupt would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in list(os.environ):
@@ -283,7 +284,8 @@ def root(request):
 def proxy(request, monkeypatch):
     """A fault-injecting proxy in front of `s3_server`, or of the server that a parameter names."""
     server = request.getfixturevalue(f"{getattr(request, 'param', 's3')}_server")
-    with proxy_to(server.port) as started:
+    hedging = bool(request.node.get_closest_marker("hedging"))
+    with proxy_to(server.port, hedging=hedging) as started:
         started.root = fresh_folder(server, monkeypatch)
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value.replace(server.url, started.url))

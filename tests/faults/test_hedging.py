@@ -10,6 +10,7 @@ from tests.faults.wire import listening, read_head
 from tests.support.proxy import Slow, Stall
 from tfio.io.read.reader import Reader
 
+pytestmark = pytest.mark.hedging
 MIB = 1 << 20
 CONTENT = os.urandom(16 * MIB)
 LAGGARD = 4 * MIB  # Where a range starts.

@@ -46,6 +46,7 @@ def deliver(proxy, request, body):
 @pytest.mark.parametrize(
     "lands", ["before the commit", pytest.param("after it", marks=pytest.mark.exhaustive)]
 )
+@pytest.mark.hedging
 def test_a_lagging_part_is_sent_again_and_its_duplicate_changes_nothing(proxy, lands):
     tfio.configure(concurrency=2)
     held, statuses = [], []
@@ -68,6 +69,7 @@ def test_a_lagging_part_is_sent_again_and_its_duplicate_changes_nothing(proxy, l
 
 
 @pytest.mark.parametrize("etags_are_md5", [True, False])
+@pytest.mark.hedging
 def test_a_part_is_repeated_only_where_a_duplicate_would_get_its_etag(
     proxy, monkeypatch, etags_are_md5
 ):
@@ -100,7 +102,7 @@ def test_what_one_encryption_or_store_showed_does_not_hold_for_another():
 
 
 def test_later_parts_pass_one_that_is_slow(proxy):
-    tfio.configure(concurrency=2, hedging=False)
+    tfio.configure(concurrency=2)
     last_is_sent, passed = threading.Event(), []
 
     def rule(request):
@@ -138,7 +140,6 @@ class Crowd:
 
 
 def test_an_upload_follows_the_limit_as_it_changes(proxy, monkeypatch):
-    tfio.configure(hedging=False)
     proxy.rule = crowd = Crowd(4, alone=2)
     monkeypatch.setattr(writer, "current_concurrency", lambda _: 1 if len(crowd.counts) < 2 else 3)
     write(f"{proxy.root}/file", CONTENT)
@@ -159,7 +160,7 @@ def test_an_upload_slows_down_for_a_store_that_throttles(proxy, no_pauses):
 
 
 def test_an_explicit_concurrency_limits_the_parts_of_all_shards_together(proxy):
-    tfio.configure(concurrency=4, hedging=False)
+    tfio.configure(concurrency=4)
     proxy.rule = crowd = Crowd(5, alone=0)
     arrays = dict.fromkeys("abcd", numpy.frombuffer(CONTENT[: 9 * MIB], "uint8"))
     tfio.save_safetensors(f"{proxy.root}/m.safetensors", arrays, max_shard_bytes=1)

@@ -3,6 +3,7 @@ from huggingface_hub import constants
 
 import tfio
 from tests.support.fake_hub import fake_hub
+from tests.support.hedging import without_hedging
 from tfio_plugins import hf
 
 
@@ -24,4 +25,5 @@ def hub(_running_hub, monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
     tfio.register(hf.plugin(), replace=True)
-    return hub
+    with without_hedging():  # Tests count `hub.requests`.
+        yield hub

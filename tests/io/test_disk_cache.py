@@ -136,8 +136,7 @@ def is_bulk(request):
 
 def test_eight_cold_processes_fetch_each_block_once(proxy):
     uri = tfio.save_checkpoint(f"{proxy.root}/ckpt", WEIGHTS)
-    ready = "tfio.configure(hedging=False)\n"
-    ready += f"tfio.open_checkpoint({uri!r}); import numpy; print(flush=True); input()"
+    ready = f"tfio.open_checkpoint({uri!r}); import numpy; print(flush=True); input()"
     with contextlib.ExitStack() as stack:
         processes = [stack.enter_context(loader(uri, ready)) for _ in range(8)]
         for process in processes:
@@ -164,6 +163,7 @@ threading.Thread(target=fork).start()
 @pytest.mark.parametrize(
     "fate", [pytest.param("killed", marks=pytest.mark.exhaustive), "stopped", "killed after a fork"]
 )
+@pytest.mark.hedging
 def test_the_process_that_fills_holds_up_nobody(proxy, cache, fate):
     uri = tfio.save_checkpoint(f"{proxy.root}/ckpt", WEIGHTS)
     proxy.rule = lambda request: Stall(0.5) if is_bulk(request) else None

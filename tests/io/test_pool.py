@@ -60,7 +60,7 @@ def test_a_transport_replaces_the_network_beneath_the_retries():
 def test_a_buckets_concurrency_holds_for_work_on_trees(proxy, scheme):
     for number in range(8):
         write(f"{proxy.root}/tree/{number}/file", b"content")
-    tfio.configure(proxy.root.rpartition("/")[0], concurrency=2, hedging=False)
+    tfio.configure(proxy.root.rpartition("/")[0], concurrency=2)
     root = proxy.root.replace("s3", scheme, 1)
     proxy.rule = overlap = Overlap(2)
     tfio.copytree(f"{root}/tree", f"{root}/copy")

@@ -32,7 +32,6 @@ def local_copy(uri):
     "proxy", ["s3", pytest.param("azure", marks=pytest.mark.exhaustive)], indirect=True
 )
 def test_every_way_of_moving_a_file(proxy, tmp_path):
-    tfio.configure(hedging=False)  # The proxy would count bytes that a lagging request never took.
     uri = f"{proxy.root}/model.safetensors"
 
     def append(uri):

@@ -14,6 +14,7 @@ from tests.loaders.packing import packed
 from tests.loaders.samples import assert_same, exact, sample
 from tests.support.files import read, write
 from tests.support.flipped_bits import Wire
+from tests.support.hedging import without_hedging
 from tfio.formats import bundle, messages, safetensors_checksums, table
 from tfio.formats.block_crcs import BlockCrcs
 from tfio.formats.checksum import crc32c, mask
@@ -285,6 +286,7 @@ def test_the_index_of_a_terabyte_stays_small():
     assert bundle.decode_index(index).entries["7"].blocks.block_bytes == 4 << 20
 
 
+@without_hedging()
 def test_the_checksums_of_a_gigabyte_come_with_the_first_request(s3_root):
     """Stood in for by a long name, and by metadata."""
     filler = "x" * 90_000

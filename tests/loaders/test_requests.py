@@ -9,12 +9,14 @@ import tfio
 from tests.formats.matrix import quick_only
 from tests.loaders.samples import assert_same, exact, sample
 from tests.support import corpus
+from tests.support.hedging import without_hedging
 
 
 @contextlib.contextmanager
 def costs(requests, megabytes):
     before = tfio.stats()
-    yield
+    with without_hedging():
+        yield
     after = tfio.stats()
     assert 0 < after.requests - before.requests <= requests
     assert 0 < after.bytes_read - before.bytes_read <= megabytes * 1e6

@@ -61,10 +61,8 @@ def folders(s3_server, proxy):
 @contextlib.contextmanager
 def at_most(proxy, requests):
     proxy.log.clear()
-    before = tfio.stats()
     yield
-    hedged = (tfio.stats() - before).retries  # A busy server's late reply is asked for again.
-    assert 0 < len(proxy.log) <= requests + hedged, collections.Counter(r.method for r in proxy.log)
+    assert 0 < len(proxy.log) <= requests, collections.Counter(r.method for r in proxy.log)
 
 
 def test_sizes_cost_the_pages_of_the_listing(proxy, many):

@@ -109,7 +109,6 @@ def test_the_probe_overlaps_the_requests_of_the_write(proxy):
         elif request.method == ("DELETE" if is_probe(request) else "PUT"):
             last.wait(30)
 
-    tfio.configure(hedging=False)  # It would add to the requests that are held.
     proxy.rule, proxy.sees_probes = rule, True
     put(f"{proxy.root}/file", b"content", "xb")
     assert sum(map(is_probe, proxy.log)) == 3 and not (first.broken or last.broken)

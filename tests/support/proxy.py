@@ -2,6 +2,9 @@
 
 Set `proxy.rule` to a function of a `Request`. It returns None to pass the request on, or a fault.
 It runs on the request's own thread, so it may also sleep, replace an object or kill a process.
+
+Hedging is off while a proxy runs, so that its log and its rule see each request once. A test that
+is marked `hedging` keeps the default.
 """
 
 import contextlib
@@ -13,6 +16,7 @@ import threading
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from tests.support.hedging import without_hedging
 from tests.support.servers import serving
 from tfio.plugin import current_context
 
@@ -195,9 +199,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def proxy_to(port, tls_context=None):
+def proxy_to(port, tls_context=None, *, hedging=False):
     proxy = Proxy(port)
-    with serving(type("Handler", (_Handler,), {"proxy": proxy}), tls_context) as proxy.url:
+    with (
+        contextlib.nullcontext() if hedging else without_hedging(),
+        serving(type("Handler", (_Handler,), {"proxy": proxy}), tls_context) as proxy.url,
+    ):
         try:
             yield proxy
         finally:

@@ -56,7 +56,7 @@ def without_graph(version):
 
 
 def once_before(proxy, matches, act):
-    """Call `act` before the first request that matches. Hedged copies of it wait too."""
+    """Call `act` before the first request that matches. Other requests wait meanwhile."""
     one_at_a_time, acted = threading.Lock(), []
 
     def rule(request):
