@@ -185,6 +185,14 @@ def test_memory_loaded_later_is_one_filesystem_for_both(tensorflow, memory_root)
         assert read(f"{memory_root}/e/from_tfio") == b"two"
 
 
+def test_versions_in_memory_can_be_pruned(tensorflow, memory_root):
+    @tensorflow
+    def _(tf):
+        tfio.save_safetensors(f"{memory_root}/model/model.safetensors", {"a": 1})
+        first, _ = (tfio.publish(f"{memory_root}/model", f"{memory_root}/base") for _ in range(2))
+        assert list(tfio.prune(f"{memory_root}/base", keep=1).removed) == [first]
+
+
 def test_conditional_changes_reach_memory_in_the_helper(tensorflow, memory_root):
     @tensorflow
     def _(tf):

@@ -24,8 +24,8 @@ from tests.loaders.samples import assert_same, sample
 from tests.loaders.test_requests import costs
 from tests.support import corpus
 from tests.support.files import read, write
+from tfio.formats.errors import UnknownFormatError
 from tfio.tensors.archives import members
-from tfio.tensors.layouts.base import UnknownFormatError
 from tfio.tensors.locate import locate
 
 ARRAYS = {"big": sample("float32", (600, 1024)), "small": sample("int32", (3,))}

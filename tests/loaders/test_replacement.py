@@ -17,7 +17,6 @@ from tfio.formats import bundle, table
 from tfio.formats.checksum import crc32c
 from tfio.plugin import Clock, Context
 from tfio.tensors.locate import locate
-from tfio.tools.contents import open_contents
 from tfio.tools.diff.models import diff
 from tfio_plugins.memory import MemoryFile
 
@@ -143,7 +142,7 @@ def described_by_load(root):
 
 
 def described_by_contents(root):
-    contents = open_contents(locate(root, models=True), fingerprint=True)
+    contents = locate(root, models=True).contents(fingerprint=True)
     values = first_values(contents.source.read(["a", "b"], True))
     return tuple(contents.graphs[0].signatures), contents.fingerprint, values
 

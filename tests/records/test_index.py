@@ -190,6 +190,20 @@ def test_read_only_data_needs_a_folder_of_indexes(local_root, http_server, tmp_p
     assert not scanned(f"{url}?sig=renewed", index_dir=tmp_path)
 
 
+def test_the_report_shows_no_secret(local_root, http_server, tmp_path):
+    save(f"{local_root}/train", PAYLOADS)
+    shown = repr(tfio.index_records(f"{http_server(local_root)}/train?sig=hush", tmp_path))
+    assert "/train" in shown and "hush" not in shown
+
+
+@pytest.mark.parametrize("name", ["index_records", "verify", "inspect", "convert"])
+def test_records_are_not_taken_for_the_names_of_files(local_root, name):
+    save(uri := f"{local_root}/train", [b"a record"])
+    target = [f"{local_root}/copy.parquet"] if name == "convert" else []
+    with pytest.raises(tfio.InvalidArgumentError, match="name the files"):
+        getattr(tfio, name)(tfio.open_records(uri), *target)
+
+
 def test_other_tools_pass_over_indexes(local_root):
     save(f"{local_root}/train-00000-of-00001", PAYLOADS)
     before = [ok(command, local_root, "--json").json for command in ("verify", "inspect")]

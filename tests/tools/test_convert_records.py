@@ -214,8 +214,6 @@ def test_targets_that_are_mistakes(local_root):
     assert "one more source" in fails("convert", *shards)
     assert "Parquet already" in fails("convert", table, f"{local_root}/b.parquet")
     assert "a Parquet file" in fails("convert", table, f"{local_root}/b.safetensors")
-    with pytest.raises(tfio.InvalidArgumentError, match="name the files"):
-        tfio.convert(tfio.open_records(source), f"{local_root}/b.parquet")
     assert tree(local_root) == before
 
 

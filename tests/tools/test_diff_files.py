@@ -10,6 +10,7 @@ from tests.cli.running import fails, run
 from tests.formats.matrix import quick_on
 from tests.support.files import write
 from tests.tools.models import make_checkpoint, make_model, make_safetensors, weights
+from tests.versions.signing import TEAM
 
 MAKERS = [make_safetensors, make_checkpoint, make_model]
 
@@ -41,6 +42,12 @@ def test_every_other_file_counts(root, make, quick):
 def test_in_an_archive_too(tmp_path, make):
     first, second = folders(tmp_path, make)
     assert found(shutil.make_archive(first, "gztar", first), second) == EXPECTED
+
+
+def test_a_signed_version_equals_its_source_and_one_signed_again(tmp_path):
+    make_safetensors(source := f"{tmp_path}/model", 1)
+    first, second = (tfio.publish(source, tmp_path / "base", key=TEAM.private) for _ in range(2))
+    assert found(source, first) == found(first, second) == []
 
 
 def test_a_web_server_is_asked_for_the_names_that_are_known(tmp_path, http_server):

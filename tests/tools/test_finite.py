@@ -110,10 +110,10 @@ def test_an_element_may_be_cut_anywhere(tmp_path):
     data, choices = memoryview(read(uri)), random.Random(0)
     for _ in range(50):
         source = locate(uri).open()
-        census, offset = finite.Census(source), 0
+        counter, offset = finite.NonFiniteCounter(source), 0
         while offset < len(data):
-            census.see(0, offset, data[offset : (offset := offset + choices.randint(1, 12))])
-        assert [(name, said[:7]) for _, name, said in census.findings()] == [
+            counter.see(0, offset, data[offset : (offset := offset + choices.randint(1, 12))])
+        assert [(name, said[:7]) for _, name, said in counter.findings()] == [
             (name, "1 NaN a") for name in "abc"
         ]
 

@@ -115,3 +115,9 @@ def test_a_missing_shard_is_noticed_without_an_object_graph(tmp_path):
     make_model(tmp_path, 1)
     only_shard(tmp_path).unlink()
     assert "missing" in tfio.inspect(tmp_path).warnings[0]
+
+
+def test_so_is_a_truncated_one(tmp_path):
+    make_model(tmp_path, 1)
+    (shard := only_shard(tmp_path)).write_bytes(shard.read_bytes()[:-1])
+    assert "truncated" in tfio.inspect(tmp_path).warnings[0]

@@ -25,7 +25,7 @@ from tfio.core.mount import Mount
 from tfio.core.registry import REGISTRY
 from tfio.core.uri import absolute, hide_secrets
 from tfio.formats.errors import MissingPackageError
-from tfio.formats.examples import features
+from tfio.formats.examples import decoding, features
 from tfio.formats.examples.features import Columns
 from tfio.io.runtime.pool import run_all
 from tfio.records import sets, shards
@@ -116,11 +116,7 @@ def ray_datasource(source: sets.Paths, columns: Columns = None) -> Any:
 
 
 def _find(source: sets.Paths) -> list[_File]:
-    found = sets.find(sets.as_uris(source), prefetch=0)
-    found.require_all()
-    if found.opened:
-        found.opened.close()
-    uris = [absolute(uri) for uri in found.files]
+    uris = [absolute(uri) for uri in sets.files_of(source)]
     for uri in uris:
         if resolve(uri).mount.has(Capability.PROCESS_LOCAL):
             raise InvalidArgumentError("Ray's workers can't see the files of this process", uri)
@@ -177,10 +173,7 @@ def _with_tensors(table: pyarrow.Table) -> pyarrow.Table:
     for number, field in enumerate(table.schema):
         if not pyarrow.types.is_fixed_size_list(field.type):
             continue
-        shape, values = [], table.column(number).chunks[-1]
-        while pyarrow.types.is_fixed_size_list(values.type):
-            shape.append(values.type.list_size)
-            values = values.flatten()
+        shape, values = decoding.dense_values(table.column(number).chunks[-1])
         if len(values) and values.type != pyarrow.binary():
             flat = pyarrow.FixedSizeListArray.from_arrays(values, math.prod(shape))
             tensors = pyarrow.fixed_shape_tensor(values.type, shape).wrap_array(flat)

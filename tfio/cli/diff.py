@@ -65,8 +65,9 @@ def command(first: str, second: str, as_json: bool, **options: Any) -> None:
     different operations differ, and two saved_model.pbtxt are undecided unless identical.
 
     These are ignored: generated names, times of saving, Keras's version, fingerprint.pb, debug/,
-    _SUCCESS, .git, .cache, tfio's and macOS's own files, the state file and older checkpoints. So
-    is what a conversion changes: shortened names, a dropped object graph, qint8 stored as int8.
+    _SUCCESS, model.sig, .git, .cache, tfio's and macOS's own files, the state file and older
+    checkpoints. So is what a conversion changes: shortened names, a dropped object graph, qint8
+    stored as int8.
 
     A pattern may hold * ? and [set], is tried on the full and the short name, and may be given
     more than once. --quick compares checksums, which V1 and others' safetensors lack.

@@ -26,7 +26,7 @@ def _describe(name: str) -> dict[str, Any]:
         # An installed plugin's origin is its package and that package's version.
         "version": mount.plugin.version or _package_version(mount.origin),
         "origin": mount.origin,
-        "capabilities": [str(each) for each in Capability.__members__.values() if each in kept],
+        "capabilities": [str(each) for each in Capability if each in kept],
         "error": None,
     }
 

@@ -24,6 +24,8 @@ File_co = TypeVar("File_co", covariant=True)
 _COPY_BYTES = 1 << 20
 # A path under a file, and a directory where a file is wanted, are FAILED_PRECONDITION.
 ABSENT = (Code.NOT_FOUND, Code.FAILED_PRECONDITION)
+# How stores answer for a missing name, to one whose rights or signed URL don't cover it.
+OUT_OF_REACH = (Code.PERMISSION_DENIED, Code.UNAUTHENTICATED, Code.INVALID_ARGUMENT)
 
 between_steps: ContextVar[Callable[[], None]] = ContextVar("between_steps", default=lambda: None)
 """Called between the calls that make up a default. It notes progress, and may raise to stop."""

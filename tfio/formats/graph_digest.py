@@ -14,6 +14,7 @@ from typing import Any
 
 from tfio.core.errors import DataLossError
 from tfio.formats import limits, messages
+from tfio.formats.messages import as_map
 
 # Generated names and hints to the runtime, as are all attributes that begin with an underscore.
 _INCIDENTAL = {"shared_name", "debug_name", "use_node_name_sharing", "config_proto", "metadata"}
@@ -36,10 +37,6 @@ def _hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
-def _as_map(pairs: Any) -> dict[str, bytes]:
-    return {pair.key: pair.value for pair in sorted(pairs, key=lambda pair: pair.key)}
-
-
 def _operations(encoded: Iterable[bytes]) -> dict[str, Any]:
     return {node.name: node for node in (messages.parse("Operation", each) for each in encoded)}
 
@@ -50,7 +47,7 @@ def _node_and_output(tensor: str) -> tuple[str, str]:
 
 
 def _attribute(node: Any, name: str) -> Any:
-    return messages.parse("AttrValue", _as_map(node.attr).get(name, b""))
+    return messages.parse("AttrValue", as_map(node.attr).get(name, b""))
 
 
 def _tensor_names(encoded: bytes) -> list[str]:
@@ -109,7 +106,7 @@ class _Program:
     def digests(self) -> dict[str, str]:
         found = {
             name: self._signature(messages.parse("Endpoints", encoded))
-            for name, encoded in _as_map(self._program.signature_def).items()
+            for name, encoded in as_map(self._program.signature_def).items()
         }
         if self._program.HasField("object_graph_def"):
             rest = set(self._methods(self._program.object_graph_def))
@@ -122,7 +119,7 @@ class _Program:
 
     def _methods(self, objects: Any) -> Iterator[str]:
         """A digest of each traced function: where it is, what it does, and what it is bound to."""
-        nodes, traces = objects.nodes, _as_map(objects.concrete_functions)
+        nodes, traces = objects.nodes, as_map(objects.concrete_functions)
         paths, waiting = {0: ""}, collections.deque([0] if nodes else [])
         while waiting:
             for child in nodes[parent := waiting.popleft()].children:
@@ -141,14 +138,14 @@ class _Program:
     def _signature(self, signature: Any) -> str:
         inputs = {
             _node_and_output(tensor)[0]: (key, index)
-            for key, info in _as_map(signature.inputs).items()
+            for key, info in as_map(signature.inputs).items()
             for index, tensor in enumerate(_tensor_names(info))
         }
         outputs = [
-            name for info in _as_map(signature.outputs).values() for name in _tensor_names(info)
+            name for info in as_map(signature.outputs).values() for name in _tensor_names(info)
         ]
         digest = self._digest(self._nodes, outputs, self._labels | inputs)
-        return _hash((digest, _as_map(signature.defaults)))
+        return _hash((digest, as_map(signature.defaults)))
 
     def _function(self, name: str) -> str:
         if name not in self._functions:
@@ -156,17 +153,17 @@ class _Program:
         if name not in self._function_digests:
             self._function_digests[name] = "recursive"
             function = self._functions[name]
-            signature, returned = function.signature, _as_map(function.ret)
+            signature, returned = function.signature, as_map(function.ret)
             arguments = {each.name: (n, each.type) for n, each in enumerate(signature.input_arg)}
             outputs = [returned.get(each.name, b"").decode() for each in signature.output_arg]
-            effects = ["^" + node.decode() for node in _as_map(function.control_ret).values()]
+            effects = ["^" + node.decode() for node in as_map(function.control_ret).values()]
             nodes = _operations(function.node_def)
             self._function_digests[name] = self._digest(nodes, outputs + effects, arguments)
         return self._function_digests[name]
 
     def _describe(self, node: Any) -> str:
         attributes: list[object] = [node.op]
-        for name, encoded in _as_map(node.attr).items():
+        for name, encoded in as_map(node.attr).items():
             if name.startswith("_") or name in _INCIDENTAL:
                 continue
             value = None if node.op == "Const" else messages.parse("AttrValue", encoded)

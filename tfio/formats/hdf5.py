@@ -25,7 +25,6 @@ from tfio.formats.entry import Shape, checked_shape
 from tfio.formats.errors import LimitError
 from tfio.formats.keras.legacy import Attribute
 
-MOST_EXPANSION = 1100  # deflate can't do more
 _COMPACT, _CONTIGUOUS, _CHUNKED, _VIRTUAL = range(4)
 _SHARED_MESSAGE = 2
 _STRING_REFERENCE_BYTES = 16
@@ -129,7 +128,7 @@ class File:
                 raise DataLossError(_UNWRITTEN)
             padded = [-(-n // step) * step for n, step in zip(dataset.shape, shape, strict=True)]
             size = math.prod(padded) * dataset.stored.itemsize
-            if size > MOST_EXPANSION * self.size:
+            if size > limits.DEFLATE_EXPANSION * self.size:
                 raise DataLossError(f"the file is too small for its chunks of {size:,} bytes")
             return hdf5_chunks.Layout(
                 shape, dataset.stored.itemsize, filters, header._chunk_address

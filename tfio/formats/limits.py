@@ -19,6 +19,7 @@ TENSORS = 2_000_000  # pieces of partitioned tensors count too
 ITEMS = 500_000  # of anything else that becomes a Python object each
 FEATURES = 20_000  # of examples that are read without a choice of columns
 SHARDS = 99_999  # file names have five digits
+DEFLATE_EXPANSION = 1100  # deflate itself can reach 1032
 RANK = 32  # NumPy 1 has no more
 
 

@@ -36,3 +36,8 @@ def parse(name: str, data: bytes) -> Any:
         return message_class(name).FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:
         raise DataLossError(f"truncated or corrupt: not a valid {name} message") from error
+
+
+def as_map(pairs: Any) -> dict[str, Any]:
+    """A map, which the schema declares as a list of pairs, in the order of its keys."""
+    return {pair.key: pair.value for pair in sorted(pairs, key=lambda pair: pair.key)}

@@ -61,6 +61,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     ),
     "tfio_decoder_add": (c_int64, c_void_p, c_void_p, c_void_p, c_void_p, c_int64),
     "tfio_decoder_take": (c_int32, c_void_p, c_void_p, c_int64),
+    "tfio_encode_examples": (c_int64, c_void_p, c_int64, c_int64, c_void_p, c_int64, *_DATA),
 }
 
 

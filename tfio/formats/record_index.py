@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tfio.core.errors import DataLossError
-from tfio.formats import records
 from tfio.formats.checksum import Bytes, crc32c
+from tfio.formats.records import FRAME_BYTES
 
 _MAGIC, _FORMAT = b"tfio-idx", 1
 _FIELDS = struct.Struct("<8sIIQQ16s")
@@ -17,7 +17,6 @@ _CRC_BYTES, _OFFSET_BYTES = 4, 8
 HEADER_BYTES = _FIELDS.size + _CRC_BYTES
 BLOCK_RECORDS = 128
 _BLOCK_BYTES = (BLOCK_RECORDS + 1) * _OFFSET_BYTES + _CRC_BYTES
-_EMPTY_RECORD_BYTES = records.HEADER_BYTES + records.FOOTER_BYTES
 
 
 class Header(NamedTuple):
@@ -63,7 +62,7 @@ def decode_header(data: Bytes, index_bytes: int) -> Header:
     if data[_FIELDS.size : HEADER_BYTES] != _checksum(data[: _FIELDS.size]):
         raise DataLossError("its header does not match its checksum")
     header = Header(*fields)
-    if not bool(header.size) <= header.records <= header.size // _EMPTY_RECORD_BYTES:
+    if not bool(header.size) <= header.records <= header.size // FRAME_BYTES:
         raise DataLossError(f"{header.size:,} bytes can't be {header.records:,} records")
     if index_bytes != header.index_bytes:
         raise DataLossError(f"it has {index_bytes:,} bytes instead of {header.index_bytes:,}")
@@ -80,7 +79,7 @@ def decode_block(header: Header, block: int, data: Bytes) -> tuple[int, ...]:
         (offsets[0] == 0) != (block == 0)
         or (offsets[-1] == header.size) != (block == header.blocks - 1)
         or offsets[-1] > header.size
-        or any(end - start < _EMPTY_RECORD_BYTES for start, end in itertools.pairwise(offsets))
+        or any(end - start < FRAME_BYTES for start, end in itertools.pairwise(offsets))
     ):
         raise DataLossError(f"its block {block} has impossible offsets")
     return offsets

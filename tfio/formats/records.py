@@ -15,16 +15,15 @@ from typing import NamedTuple
 from tfio.core.errors import DataLossError
 from tfio.formats import limits, native
 from tfio.formats.checksum import Bytes, crc32c, mask, masked_crc32c
-from tfio.formats.inflate import WINDOW_BITS as WINDOW_BITS
-from tfio.formats.inflate import Inflater
+from tfio.formats.inflate import WINDOW_BITS, Inflater
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 HEADER_BYTES = _HEADER.size
 FOOTER_BYTES = 4
+FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
 COMPRESSED_RECORD_BYTES = limits.MESSAGE_BYTES  # a plain record is bounded by its file
 _MOST_BAD_RECORDS = 100_000  # to skip in a compressed file, which may hold any number
-_GREATEST_EXPANSION = 1032  # of the deflate format
 _TRUSTED_BYTES = 128 << 20  # a longer compressed record is verified before it is held
 _PIECE_BYTES = 1 << 20
 _RUN_BYTES = 1 << 20  # so that a run is still in the processor's cache when it is used
@@ -143,7 +142,7 @@ def runs(
 ) -> Iterator[Run]:
     """The records of a file. Reading can go on after a bad payload, but not after other damage."""
     cursor = _Cursor(Inflater(chunks, compression) if compression else chunks, part and part.more)
-    most = file_size * _GREATEST_EXPANSION if compression else file_size
+    most = file_size * limits.DEFLATE_EXPANSION if compression else file_size
     offset, stop, number = part[:3] if part else (0, 1 << 62, 0)
     bad = 0
 

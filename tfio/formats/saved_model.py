@@ -9,6 +9,7 @@ from typing import Any
 from tfio.core.errors import DataLossError
 from tfio.formats import dtypes, limits, messages, names
 from tfio.formats import text as text_format
+from tfio.formats.messages import as_map
 
 _INTERNAL_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 _VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
@@ -103,17 +104,13 @@ def _meta_graph(graph: Any) -> MetaGraph:
         tags=frozenset(graph.meta_info_def.tags),
         signatures={
             name: Signature(_specs(found.inputs), _specs(found.outputs), found.method_name)
-            for name, found in _as_map(graph.signature_def).items()
+            for name, found in as_map(graph.signature_def).items()
             if name not in _INTERNAL_SIGNATURES
         },
         assets=_assets(graph),
         tensorflow_version=graph.meta_info_def.tensorflow_version,
         has_variables=_has_variables(graph),
     )
-
-
-def _as_map(pairs: Any) -> dict[str, Any]:
-    return {pair.key: pair.value for pair in sorted(pairs, key=lambda pair: pair.key)}
 
 
 def _specs(pairs: Any) -> dict[str, TensorSpec]:
@@ -137,7 +134,7 @@ def _spec(info: Any) -> TensorSpec:
 
 def _assets(graph: Any) -> tuple[str, ...]:
     assets = list(graph.asset_file_def)
-    collection = _as_map(graph.collection_def).get("saved_model_assets")
+    collection = as_map(graph.collection_def).get("saved_model_assets")
     if not assets and collection is not None:
         assets = [messages.parse("AssetFileDef", item.value) for item in collection.any_list.value]
     return tuple(dict.fromkeys(names.checked_relative("asset", a.filename) for a in assets))

@@ -15,7 +15,8 @@ from tfio.formats.arrays import Array
 from tfio.formats.examples import decoding, features
 from tfio.formats.examples.features import Columns
 from tfio.formats.records import Run
-from tfio.records.reading import Source, runs_in
+from tfio.records.reading import runs_in
+from tfio.records.sets import Source
 from tfio.records.shards import Shard
 
 
@@ -138,9 +139,6 @@ def parse_examples(
 def _as_numpy(batch: pyarrow.RecordBatch) -> dict[str, Array]:
     arrays = {}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        shape = [len(column)]
-        while pyarrow.types.is_fixed_size_list(column.type):
-            shape.append(column.type.list_size)
-            column = column.values
-        arrays[name] = column.to_numpy(zero_copy_only=False).reshape(shape)
+        shape, values = decoding.dense_values(column)
+        arrays[name] = values.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
     return arrays

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from tfio.core import uri as uris
 from tfio.core.checksum import as_checksum
-from tfio.core.defaults import ignoring
-from tfio.core.errors import AbortedError, Code, DataLossError
+from tfio.core.defaults import OUT_OF_REACH, ignoring
+from tfio.core.errors import AbortedError, DataLossError
 from tfio.formats import record_index
 from tfio.formats.record_index import BLOCK_RECORDS, Header
 from tfio.io.places import as_file, canonical
@@ -22,8 +22,6 @@ from tfio.records.pinned import PinnedFile, fetch
 from tfio.tensors.probes import errors_name, named_in, split_query
 
 _FOLDER, _SUFFIX = ".tfio-index", ".offsets"
-# Rights, or a signed URL, may cover the file and not its index. The file can do without.
-OUT_OF_REACH = Code.PERMISSION_DENIED, Code.UNAUTHENTICATED, Code.INVALID_ARGUMENT
 UNUSABLE = DataLossError, AbortedError  # It is damaged or stale, or was replaced while in use.
 
 
@@ -103,7 +101,7 @@ class Index:
 def find(file: Reader, index_dir: str | None = None) -> Index | None:
     """The file's index, if it has one. Raises DataLossError for one that is stale or damaged."""
     stored = None
-    with ignoring(*OUT_OF_REACH):
+    with ignoring(*OUT_OF_REACH):  # The file can do without its index.
         stored = Reader.find(place_for(file.uri, index_dir), prefetch=record_index.HEADER_BYTES)
     if stored is None:
         return None

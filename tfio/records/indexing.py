@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy
 
 from tfio.core import uri as uris
-from tfio.core.defaults import ignoring
+from tfio.core.defaults import OUT_OF_REACH, ignoring
 from tfio.core.errors import (
     AbortedError,
     FailedPreconditionError,
@@ -56,6 +56,9 @@ class IndexedFile:
     records: int
     written: bool
 
+    def __repr__(self) -> str:
+        return f"<tfio.IndexedFile {uris.hide_secrets(self.uri)!r}, {self.records} records>"
+
 
 class Found(NamedTuple):
     file: PinnedFile
@@ -76,7 +79,7 @@ def index_records(
     and in a copy whose store keeps the same CRC-32C, as S3 and GCS do after `tfio cp -r`.
 
     Args:
-        source: As for `read_records`.
+        source: Files, named as for `read_records`.
         index_dir: A folder for the indexes, on any scheme, to give to `open_records` too. Any
             number of data sets may share it.
         progress: Called as `progress(done, total)` with counts of bytes.
@@ -173,7 +176,7 @@ def _refuse_sealed(named: Sequence[str]) -> None:
                 folders.add(place)
 
     def refuse(seal: str) -> None:
-        with ignoring(*index.OUT_OF_REACH):
+        with ignoring(*OUT_OF_REACH):
             if files.stat_if_present(seal):
                 problem = f"a published or signed folder takes no new file; {_ELSEWHERE}"
                 raise FailedPreconditionError(problem, uris.parent(seal))

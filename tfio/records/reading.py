@@ -5,9 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
 
 from tfio.core.errors import DataLossError
 from tfio.formats import file_types, records
@@ -17,22 +15,12 @@ from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import InheritedTaskError, Task, submit
 from tfio.io.runtime.progress import SILENT, Progress
 from tfio.records import sets, shards, splitting
-from tfio.records.shards import Shard, Stretch, Turns
+from tfio.records.sets import Numbered, Source
+from tfio.records.shards import ByteRange, EveryNth, Shard
 from tfio.tensors.foreign import start_of
 from tfio.tensors.probes import errors_name
 
 _OPENED_AHEAD = 4  # so that small shards do not cost a round trip each
-
-
-class Numbered(ABC):
-    """Records whose places are known: what `open_records` returns."""
-
-    @abstractmethod
-    def _runs(self, worker: int, workers: int) -> Iterator[Run]:
-        """One worker's share."""
-
-
-Source: TypeAlias = "sets.Paths | Numbered"
 
 
 def read_records(uri: Source, shard: Shard | None = None) -> Iterator[bytes]:
@@ -73,11 +61,11 @@ def runs_in(source: Source, shard: Shard | None) -> Iterator[Run]:
     return _runs(found, ())
 
 
-def _runs(whole: sets.RecordSet, parts: Sequence[Stretch | Turns]) -> Iterator[Run]:
+def _runs(whole: sets.RecordSet, parts: Sequence[ByteRange | EveryNth]) -> Iterator[Run]:
     for opening in open_in_order(whole):
         yield from runs_of(opening())
     for part in parts:
-        if isinstance(part, Turns):
+        if isinstance(part, EveryNth):
             yield from (run.every(part.step, part.first) for run in runs_of(Reader.open(part.uri)))
         else:
             file = part.file.open()

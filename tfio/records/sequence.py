@@ -27,7 +27,7 @@ from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
 from tfio.records import index, indexing, sets
 from tfio.records.pinned import PinnedFile, stream
-from tfio.records.reading import Numbered, Source
+from tfio.records.sets import Numbered, Source
 from tfio.tensors.probes import errors_name, split_query
 
 _BATCH_BYTES, _BATCH_RECORDS = 16 << 20, 1024  # of an iteration that skips or goes backwards

@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,6 +15,7 @@ from tfio.core.errors import Code, InvalidArgumentError, NotFoundError, Permissi
 from tfio.core.location import as_uri
 from tfio.core.uri import PathArg, basename, may_be_file, parent
 from tfio.formats import limits
+from tfio.formats.records import Run
 from tfio.io.files import entries, stat_if_present, stat_if_visible
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
@@ -21,6 +23,7 @@ from tfio.tensors import hints
 from tfio.tensors.probes import is_url, named_in, names_in, split_query
 
 Paths: TypeAlias = "PathArg | Iterable[PathArg]"
+Source: TypeAlias = "Paths | Numbered"
 
 MISSING = "the shard is missing"
 _SPELLING = re.compile(
@@ -34,6 +37,14 @@ _NOT_RECORDS = re.compile(
     r"|.*(\.(crc|json|md|txt|pbtxt|idx|index|dvc)|_\$folder\$)",
     re.DOTALL,
 )
+
+
+class Numbered(ABC):
+    """Records whose places are known: what `open_records` returns."""
+
+    @abstractmethod
+    def _runs(self, worker: int, workers: int) -> Iterator[Run]:
+        """One worker's share."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,8 @@ class RecordSet:
 
 
 def as_uris(paths: Paths) -> list[str]:
+    if isinstance(paths, Numbered):  # Each of its records would be taken for a path.
+        raise InvalidArgumentError("name the files, not what open_records returned for them")
     many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike)
     if uris := [as_uri(path) for path in (paths if many else [paths])]:  # type: ignore[arg-type, union-attr]
         return uris
@@ -82,23 +95,26 @@ def find(uris: list[str], *, prefetch: int | None = None) -> RecordSet:
     )
 
 
-def files_of(paths: Paths) -> Sequence[str]:
-    """The files that `paths` means, none of them missing, for a caller that reads only parts."""
-    found = find(as_uris(paths), prefetch=0)
+def find_names(uris: list[str]) -> RecordSet:
+    """The same, fetching no content and leaving no file open."""
+    found = find(uris, prefetch=0)
     if found.opened:
         found.opened.close()
+    return RecordSet(found.uri, found.files, found.missing)
+
+
+def files_of(paths: Paths) -> Sequence[str]:
+    """The files that `paths` means, none of them missing, for a caller that reads only parts."""
+    found = find_names(as_uris(paths))
     found.require_all()
     return found.files
 
 
 def _find_listed(uri: str) -> RecordSet:
     try:
-        found = _find_one(uri, prefetch=0)
+        return find_names([uri])  # A list may be longer than the limit on open files.
     except NotFoundError:
         return RecordSet(uri, (), (uri,))
-    if found.opened:  # A list may be longer than the limit on open files.
-        found.opened.close()
-    return RecordSet(uri, found.files, found.missing)
 
 
 def _find_one(uri: str, prefetch: int | None) -> RecordSet:

@@ -18,7 +18,7 @@ Shard: TypeAlias = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ByteRange:
     """The records of a plain file that begin from `cuts[0]` and before `cuts[1]`.
 
     The further cuts are those of the workers that come after this one in the file.
@@ -29,7 +29,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Turns:
+class EveryNth:
     """Every `step`-th record of a compressed file, which can only be read from its start."""
 
     uri: str
@@ -47,28 +47,28 @@ def checked(shard: Shard) -> Shard:
     return worker, workers
 
 
-def deal(files: Sequence[str], shard: Shard) -> tuple[Sequence[str], list[Stretch | Turns]]:
+def deal(files: Sequence[str], shard: Shard) -> tuple[Sequence[str], list[ByteRange | EveryNth]]:
     """A worker's whole files, dealt in turn, and its parts of those that are left over."""
     worker, workers = shard
     dealt = len(files) - len(files) % workers
     whole, rest = [*files[worker:dealt:workers]], run_all(look_at, files[dealt:])
     plain = [file for file, is_compressed in rest if not is_compressed]
     compressed = [file.uri for file, is_compressed in rest if is_compressed]
-    parts: list[Stretch | Turns] = []
+    parts: list[ByteRange | EveryNth] = []
     total, passed = sum(file.size for file in plain), 0
     for file in plain:
         cuts = (max(total * each // workers - passed, 0) for each in range(worker, workers + 1))
         start, stop = (min(cut, file.size) for cut in itertools.islice(cuts, 2))
         if start < stop:
             later = itertools.takewhile(file.size.__gt__, cuts)
-            parts.append(Stretch(file, (start, *sorted({stop, *later, file.size}))))
+            parts.append(ByteRange(file, (start, *sorted({stop, *later, file.size}))))
         passed += file.size
     if dealt:  # Everybody has work, so nobody inflates what another does.
         whole += compressed[worker : worker + 1]
     elif compressed:
         first, number = divmod(worker, len(compressed))
         step = len(range(number, workers, len(compressed)))
-        parts.append(Turns(compressed[number], first, step))
+        parts.append(EveryNth(compressed[number], first, step))
     return whole, parts
 
 

@@ -13,6 +13,7 @@ from tfio.core.fork import reset_after_fork
 from tfio.core.location import as_uri
 from tfio.core.uri import PathArg
 from tfio.formats import records
+from tfio.formats.inflate import WINDOW_BITS
 from tfio.io.write import file_objects
 
 
@@ -37,9 +38,9 @@ class RecordWriter:
         self._uri = as_uri(uri)
         self._compressor = None
         if compression:
-            if compression.lower() not in records.WINDOW_BITS:
+            if compression.lower() not in WINDOW_BITS:
                 raise InvalidArgumentError(f"compression is 'gzip' or 'zlib', not {compression!r}")
-            self._compressor = zlib.compressobj(wbits=records.WINDOW_BITS[compression.lower()])
+            self._compressor = zlib.compressobj(wbits=WINDOW_BITS[compression.lower()])
         self._lock = threading.Lock()
         self._file = file_objects.open(uri, "wb")
         self._finalizer = weakref.finalize(self, _finish, self._file, self._compressor)

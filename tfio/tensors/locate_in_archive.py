@@ -10,6 +10,7 @@ from tfio.core.interface import Capability
 from tfio.core.location import resolve
 from tfio.core.uri import join, may_be_file, split
 from tfio.formats import file_types
+from tfio.formats.errors import UnknownFormatError
 from tfio.io.read.reader import Reader
 from tfio.tensors.archives.archive import Archive
 from tfio.tensors.archives.filesystem import PREFIX, root_of, split_member
@@ -21,7 +22,6 @@ from tfio.tensors.layouts.base import (
     Match,
     NoCheckpointError,
     Search,
-    UnknownFormatError,
     ambiguous,
 )
 from tfio.tensors.layouts.saved_model import GRAPH_FILES

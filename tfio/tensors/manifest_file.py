@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfio.core import uri as uris
-from tfio.core.defaults import ignoring
-from tfio.core.errors import Code
+from tfio.core.defaults import OUT_OF_REACH, ignoring
 from tfio.formats import limits, manifest
 from tfio.formats.manifest import Manifest
 from tfio.io.read.blocks import expecting
@@ -20,8 +19,6 @@ from tfio.tensors.probes import is_url, parsing, read_whole
 from tfio.tensors.views import digest_of
 
 PREFETCH_BYTES = 16 << 20  # A manifest or a signature of up to this size takes one request.
-# How stores say that a name is missing, to one who may not list them.
-_HIDDEN = (Code.PERMISSION_DENIED, Code.UNAUTHENTICATED, Code.INVALID_ARGUMENT)
 
 
 class Fetched(NamedTuple):
@@ -75,7 +72,7 @@ class ManifestFile:
 
     def _open(self, prefetch: int) -> Reader | None:
         file = None
-        with ignoring(*_HIDDEN):
+        with ignoring(*OUT_OF_REACH):
             file = Reader.find(self._uri, prefetch=prefetch or None)
         if file:
             file.skip_checksum()  # That takes a request, and damage shows as a mismatch anyway.

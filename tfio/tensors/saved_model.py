@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from tfio.core.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from tfio.core.fork import cached_property
 from tfio.core.uri import PathArg, as_folder, basename, hide_secrets, join, parent
+from tfio.formats.errors import UnknownFormatError
 from tfio.formats.saved_model import (
     Fingerprint,
     MetaGraph,
@@ -21,8 +22,8 @@ from tfio.io.runtime.pool import alongside
 from tfio.tensors import frameworks
 from tfio.tensors.archives.members import kind_of
 from tfio.tensors.checkpoint import Checkpoint
-from tfio.tensors.layouts.base import Match, Search, UnknownFormatError
-from tfio.tensors.layouts.bundle import BundleSource, first_files
+from tfio.tensors.layouts.base import Match, Search
+from tfio.tensors.layouts.bundle import first_files
 from tfio.tensors.layouts.saved_model import (
     FINGERPRINT,
     GRAPH_FILES,
@@ -32,7 +33,6 @@ from tfio.tensors.layouts.saved_model import (
     model_file,
     open_variables,
     pin_model,
-    read_fingerprint,
     read_meta_graphs,
 )
 from tfio.tensors.locate import find_anywhere
@@ -62,9 +62,9 @@ class SavedModel:
     assets: Mapping[str, str] = field(repr=False)
     variables: Checkpoint | None = field(repr=False)
     tensorflow_version: str
-    _graph: Pin | None = field(default=None, repr=False, compare=False)
-    _manifests: Manifests | None = field(default=None, repr=False, compare=False)
-    _keeps_archive_open: Reader | None = field(default=None, repr=False, compare=False)
+    _graph: Pin = field(repr=False, compare=False)
+    _manifests: Manifests | None = field(repr=False, compare=False)
+    _keeps_archive_open: Reader | None = field(repr=False, compare=False)
 
     def __repr__(self) -> str:
         return (
@@ -78,8 +78,6 @@ class SavedModel:
 
         It is read on first use, and raises AbortedError if the model has been replaced by then.
         """
-        if self._graph is None:
-            return read_fingerprint(self.uri)
         checked = self._manifests.applied() if self._manifests else contextlib.nullcontext()
         with unless_replaced([self._graph]), checked:
             file = Reader.find(join(parent(self._graph.uri), FINGERPRINT))
@@ -149,7 +147,7 @@ def _find(search: Search) -> Match:
 
 def _whole_variables(location: Match) -> TensorSource | None:
     source = open_variables(location)
-    if isinstance(source, BundleSource):
+    if source:
         source.require_shards()
     return source
 

@@ -46,6 +46,10 @@ class TensorSource(ABC):
         """The file that makes the data files loadable, if the format has one apart."""
         return None
 
+    def require_shards(self) -> None:
+        """Raise unless every shard is there and long enough, if opening has not shown that."""
+        return None
+
     @abstractmethod
     def read_boxes(self, wanted: Mapping[str, Box | None], verify: bool) -> dict[str, Array]:
         """A box of each tensor, or for None all of it, in one parallel fetch. No box is empty."""

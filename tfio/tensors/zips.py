@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import IO
 
 from tfio.core.errors import DataLossError, Error, UnimplementedError
+from tfio.formats import limits
 from tfio.io.read.reader import Reader
 from tfio.io.write.raw import RawReader, SeekError
 
-_MOST_EXPANSION = 1100  # deflate can't do more
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, ValueError, EOFError, OverflowError)
 
 
@@ -62,7 +62,7 @@ def data_offset(file: Reader, info: zipfile.ZipInfo) -> int:
     if info.flag_bits & 1 or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         problem = f"{info.filename!r} is encrypted, or not compressed with deflate; unpack it first"
         raise UnimplementedError(problem)
-    if info.header_offset < 0 or info.file_size > _MOST_EXPANSION * file.size:
+    if info.header_offset < 0 or info.file_size > limits.DEFLATE_EXPANSION * file.size:
         raise DataLossError("its place or size in the zip is impossible")
     stream = SharedFile(file)
     stream.seek(info.header_offset)

@@ -15,12 +15,12 @@ from tfio.io.places import pinned
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_all
 from tfio.records import sets
-from tfio.records.reading import Numbered, holds_records
+from tfio.records.reading import holds_records
 from tfio.records.sets import RecordSet
 from tfio.tensors.archives.filesystem import split_member
 from tfio.tensors.foreign import refuse_placeholder, start_of
 from tfio.tensors.layouts import pending, saved_model
-from tfio.tensors.layouts.base import Contents, Match, NoCheckpointError
+from tfio.tensors.layouts.base import Match, NoCheckpointError
 from tfio.tensors.locate import locate
 from tfio.tensors.probes import split_query
 
@@ -29,13 +29,8 @@ _FILES_TO_SAMPLE = 8
 
 
 def uris_of(source: sets.Paths) -> list[str]:
-    if isinstance(source, Numbered):  # Each of its records would be taken for a path.
-        raise InvalidArgumentError("name the files, not what open_records returned for them")
-    return pinned_if_one(sets.as_uris(source))
-
-
-def pinned_if_one(uris: list[str]) -> list[str]:
-    """Several are record files, of which there may be too many to ask about each."""
+    """Pins a single URI. Several are record files, which may be too many to ask about."""
+    uris = sets.as_uris(source)
     return [pinned(uris[0])] if len(uris) == 1 else uris
 
 
@@ -117,8 +112,3 @@ def named_folder(uri: str, match: Match) -> str | None:
         return None if is_own_name and named != archive else parent(match.uri)
     folder = pending.view_of(uri) if match.uri.startswith(pending.PREFIX) else uri
     return folder if match.uri.startswith(join(folder, "")) else None
-
-
-def open_contents(match: Match, *, fingerprint: bool = False) -> Contents:
-    """Read the graphs and the index of one save, and its fingerprint if that is asked for."""
-    return match.layout.contents(match, fingerprint=fingerprint)

@@ -11,6 +11,7 @@ import pyarrow
 
 from tfio.core.errors import InvalidArgumentError, NotFoundError
 from tfio.core.uri import parent
+from tfio.formats.examples.decoding import Batcher
 from tfio.formats.records import Run
 from tfio.io import files
 from tfio.io.places import path_within
@@ -21,7 +22,7 @@ from tfio.records.sets import RecordSet
 from tfio.records.tables import write_batches
 from tfio.records.writer import RecordWriter
 from tfio.tools import filters, parquet
-from tfio.tools.batches import Batcher, layout_of
+from tfio.tools.batches import layout_of, small_batcher
 from tfio.tools.conversion import Conversion
 from tfio.tools.frozen import FrozenMapping
 from tfio.tools.parquet import ParquetSet
@@ -143,7 +144,7 @@ class _Choice:
 
 def _examples(runs: Callable[[], Iterator[Run]], choice: _Choice) -> Iterator[pyarrow.RecordBatch]:
     def chosen_columns() -> Iterator[pyarrow.RecordBatch]:
-        for batch in _decoded(runs(), Batcher(choice.only_names)):
+        for batch in _decoded(runs(), small_batcher(choice.only_names)):
             names = batch.schema.names
             if choice.only_names:  # Each is a column from the start, even if no example has it.
                 names = [each.name for each in batch.schema if layout_of(each.type) != _UNMET]

@@ -9,8 +9,9 @@ import pyarrow
 import pyarrow.compute
 
 from tfio.core.errors import Error
+from tfio.formats.examples.decoding import Batcher
 from tfio.formats.records import Run
-from tfio.tools.batches import Batcher, layout_of
+from tfio.tools.batches import layout_of, small_batcher
 from tfio.tools.frozen import FrozenMapping
 
 
@@ -61,7 +62,7 @@ class FeatureSummary:
         if self.problem:
             return
         try:
-            self._batcher = self._batcher or Batcher()
+            self._batcher = self._batcher or small_batcher()
             for batch in decode(self._batcher):
                 self._count_batch(batch)
         except Error as error:  # Without its traceback, which holds a buffer of the file.

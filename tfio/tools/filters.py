@@ -33,7 +33,7 @@ def matches(name: str, pattern: str) -> bool:
 
 def matching_names(
     tensors: Iterable[str],
-    patterns: str | Iterable[str],
+    patterns: Iterable[str],
     uri: str | None = None,
     *,
     aliases: Mapping[str, str] | None = None,
@@ -47,7 +47,7 @@ def matching_names(
     also = aliases or {}
     spellings = [(name, object_graph.short_name(name), also.get(name, name)) for name in tensors]
     chosen: set[str] = set()
-    for pattern in as_patterns(patterns):
+    for pattern in patterns:
         found = _matching(spellings, pattern) or _matching(last_resort().items(), pattern)
         if not found:
             raise NotFoundError(f"no tensor matches {pattern!r}", uri)

@@ -22,8 +22,8 @@ from tfio.tensors.source import TensorSource
 _STEP = 1 << 20  # elements
 
 
-class Census:
-    """Of the floating-point and complex tensors of one source."""
+class NonFiniteCounter:
+    """Counts NaN and infinity in the floating-point and complex tensors of one source."""
 
     def __init__(self, source: TensorSource) -> None:
         self._source = source

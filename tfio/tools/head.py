@@ -11,7 +11,7 @@ from tfio.formats.records import Run
 from tfio.io.read.reader import Reader
 from tfio.records import sets
 from tfio.records.reading import runs_of
-from tfio.tools.batches import Batcher, layout_of
+from tfio.tools.batches import layout_of, small_batcher
 
 _FIRST_FETCH, _LARGEST_FETCH = 64 << 10, 8 << 20
 
@@ -56,7 +56,7 @@ def _payloads(found: sets.RecordSet) -> Generator[bytes, None, None]:
 
 
 def _decoded(payload: bytes, names: Sequence[str] | None) -> Record:
-    batcher = Batcher(names)
+    batcher = small_batcher(names)
     try:
         (batch,) = (*batcher.add(Run.of([payload])), *batcher.flush())
     except (DataLossError, InvalidArgumentError) as error:

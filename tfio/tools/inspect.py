@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING
 from tfio.core.errors import DataLossError, NotFoundError, PermissionDeniedError
 from tfio.core.uri import hide_secrets
 from tfio.formats.saved_model import MetaGraph
-from tfio.io import files
-from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.records import sets
 from tfio.records.reading import compression_of, open_in_order, runs_of
@@ -21,8 +19,7 @@ from tfio.tensors.checkpoint import TensorInfo
 from tfio.tensors.layouts import saved_model
 from tfio.tensors.layouts.base import Contents, Match
 from tfio.tensors.pins import confirming, unless_replaced
-from tfio.tensors.source import TensorSource
-from tfio.tools.contents import RECORDS, identify, open_contents, uris_of
+from tfio.tools.contents import RECORDS, identify, uris_of
 from tfio.tools.frozen import FrozenMapping
 
 if TYPE_CHECKING:
@@ -134,7 +131,7 @@ def _describe_records(found: sets.RecordSet, progress: Progress) -> Inspection:
 
 def _describe_model(location: Match) -> Inspection:
     try:
-        return _describe_contents(open_contents(location, fingerprint=True))
+        return _describe_contents(location.contents(fingerprint=True))
     except NotFoundError as error:
         if error.uri != saved_model.index_uri(location.uri):
             raise
@@ -158,7 +155,7 @@ def _describe_contents(contents: Contents) -> Inspection:
         try:
             with unless_replaced(contents.pins):
                 if contents.graphs:
-                    _require_shards(source)
+                    source.require_shards()
                 report = replace(report, variable_names=FrozenMapping(source.variable_names()))
         except (DataLossError, NotFoundError, PermissionDeniedError) as error:
             report = replace(report, warnings=(str(error),))
@@ -171,14 +168,6 @@ def _describe_contents(contents: Contents) -> Inspection:
             metadata=FrozenMapping(source.metadata),
             shards=len(source.data_files()),
         )
-
-
-def _require_shards(source: TensorSource) -> None:
-    def require(uri: str) -> None:
-        if not files.stat_if_present(uri):
-            raise NotFoundError("a shard of the model's variables is missing", uri)
-
-    run_all(require, source.data_files())
 
 
 def _frozen_graph(graph: MetaGraph) -> MetaGraph:

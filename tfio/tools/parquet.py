@@ -61,9 +61,7 @@ def find(uris: list[str]) -> ParquetSet | None:
 def _files_at(uri: str, values: dict[str, str]) -> Iterator[tuple[sets.RecordSet, dict[str, str]]]:
     """Within one folder, files are chosen and ordered as record files are."""
     if not ((stat := files.stat_if_visible(uri)) and stat.is_directory):
-        if (found := sets.find([uri], prefetch=0)).opened:
-            found.opened.close()
-        yield found, values
+        yield sets.find_names([uri]), values
         return
     folders = [entry.name for entry in files.entries(uri) if entry.is_directory]
     if any(name in folders for name in _TRANSACTION_LOGS):

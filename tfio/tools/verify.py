@@ -38,7 +38,7 @@ from tfio.tools import other_files
 from tfio.tools.contents import RECORDS, identify
 
 if TYPE_CHECKING:
-    from tfio.tools.finite import Census
+    from tfio.tools.finite import NonFiniteCounter
 
 NOT_FINITE = "not finite: "  # how such a problem begins
 _PARTS_PER_RETRY = 16  # A batch that fails is tried again in this many parts.
@@ -144,7 +144,7 @@ class _Verifier:
         self.kind: str | None = None
         self.pins: list[Pin] = []
         self._progress, self._finite = progress, finite
-        self._censuses: dict[TensorSource, Census] = {}  # of the sources being checked
+        self._counters: dict[TensorSource, NonFiniteCounter] = {}  # of the sources being checked
         self._tensor_count = self._record_count = 0
         self._problems: list[Problem] = []
         self._unchecked: list[str] = []
@@ -256,27 +256,27 @@ class _Verifier:
                     raise AbortedError("the file was replaced while it was being verified", uri)
                 raise DataLossError(MISMATCH, uri)
 
-    def _census(self, source: TensorSource) -> Census | None:
-        if self._finite and source not in self._censuses:
-            from tfio.tools.finite import Census  # imports NumPy
+    def _counter_for(self, source: TensorSource) -> NonFiniteCounter | None:
+        if self._finite and source not in self._counters:
+            from tfio.tools.finite import NonFiniteCounter  # imports NumPy
 
-            self._censuses[source] = Census(source)
-        return self._censuses.get(source)
+            self._counters[source] = NonFiniteCounter(source)
+        return self._counters.get(source)
 
-    def onlooker(self, source: TensorSource) -> Callable[[int, int, memoryview], None]:
-        return census.see if (census := self._census(source)) else lambda *_: None
+    def byte_observer(self, source: TensorSource) -> Callable[[int, int, memoryview], None]:
+        return counter.see if (counter := self._counter_for(source)) else lambda *_: None
 
     def tensors(self, source: TensorSource) -> None:
         entries = source.entries
         self._tensor_count += len(entries)
         self._seen.update([source.uri, *source.data_files()])
         with contextlib.closing(source):
-            census = self._census(source)
+            counter = self._counter_for(source)
             bare = source.files_without_checksums()
             for shard, uri in bare.items():
-                self.whole_file(uri, partial(self.onlooker(source), shard))
+                self.whole_file(uri, partial(self.byte_observer(source), shard))
             names = self._names_within_shards(source) if source.opens_shards_late else list(entries)
-            to_decode = census.uncounted if census else ()
+            to_decode = counter.uncounted if counter else ()
             names = [n for n in names if entries[n].shard not in bare or n in to_decode]
             names.sort(key=lambda name: (entries[name].shard, entries[name].offset))
             groups = list(batches(source, names, transfer_budget() // 2))
@@ -284,7 +284,7 @@ class _Verifier:
             for batch, size in groups:
                 self._batch(source, batch)
                 self._progress.advance(size)
-            for file, name, counts in self._censuses.pop(source).findings() if census else ():
+            for file, name, counts in self._counters.pop(source).findings() if counter else ():
                 self._problems.append(Problem(file, name, NOT_FINITE + counts))
 
     def _names_within_shards(self, source: TensorSource) -> list[str]:
@@ -321,13 +321,13 @@ class _Verifier:
                 source.verify_piece(name, piece)
 
     def _uncounted(self, source: TensorSource, names: list[str]) -> list[str]:
-        census = self._census(source)
-        return [name for name in names if name in census.uncounted] if census else []
+        counter = self._counter_for(source)
+        return [name for name in names if name in counter.uncounted] if counter else []
 
     def _verify(self, source: TensorSource, names: list[str]) -> None:
         """Tensors whose values are to be counted are verified as they are read for that."""
         if uncounted := self._uncounted(source, names):
-            self._censuses[source].read(uncounted)
+            self._counters[source].read(uncounted)
         done = set(uncounted)
         if rest := [name for name in names if name not in done]:
             source.verify(rest)

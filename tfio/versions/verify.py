@@ -23,7 +23,7 @@ from tfio.tensors import published
 from tfio.tensors.layouts.saved_model import GRAPH_FILES
 from tfio.tensors.probes import named_in, split_query
 from tfio.tensors.published import BOOKKEEPING, Manifests, Published
-from tfio.tools.contents import pinned_if_one
+from tfio.tools.contents import uris_of
 from tfio.tools.verify import Problem, Verification, verify_formats
 from tfio.versions import numbers
 from tfio.versions.audit import Audit, audit_of_part, audit_of_version, empty_report, with_problems
@@ -61,7 +61,7 @@ def verify(
 
         assert tfio.verify("s3://bucket/model").ok
     """
-    given = pinned_if_one(sets.as_uris(uri))
+    given = uris_of(uri)
     keys = None if public_key is None else public_keys(public_key)
     if keys and len(given) != 1:
         raise InvalidArgumentError("a signature covers one folder; name just that")

@@ -23,6 +23,8 @@ from tfio.core.mount import Mount, names_of
 from tfio.core.registry import REGISTRY
 from tfio.io.write.writer import Writer
 
+_HOW_URIS_ARE_READ = ("uses_host", "uses_urls", "root_depth")
+
 
 class _ReaderInHelper(RandomAccessFile):
     def __init__(self, key: str, size: int, version: str | None) -> None:
@@ -87,14 +89,13 @@ def _in_helper(mount: Mount) -> Mount:
 
         return call
 
-    # A region's default reads the file, which is the only way to bring it here.
+    # These keep their defaults. A region can get here only by being read, and the helper can't
+    # call `abort_uploads`'s callback.
+    own = {"open_region", "abort_uploads"}
     operations = {name for name, member in vars(Filesystem).items() if callable(member)}
-    members = {name: forward(name) for name in operations - {"open_region"}}
-    table = type(
-        type(mount.filesystem).__name__,
-        (_FilesystemInHelper,),
-        {**members, "uses_host": mount.filesystem.uses_host},
-    )
+    members = {name: forward(name) for name in operations - own}
+    members |= {name: getattr(mount.filesystem, name) for name in _HOW_URIS_ARE_READ}
+    table = type(type(mount.filesystem).__name__, (_FilesystemInHelper,), members)
     return replace(mount, filesystem=table())
 
 

@@ -6,7 +6,7 @@ import ctypes
 import math
 import secrets
 import weakref
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 
 import pyarrow
 
@@ -25,17 +25,45 @@ _NO_MEMORY = "there is not enough memory for a batch; lower batch_size"
 def batches(
     runs: Iterable[Run], columns: Chosen, batch_size: int
 ) -> Generator[pyarrow.RecordBatch]:
-    decoder = Decoder(columns)
+    batcher = Batcher(columns, batch_size)
     for run in runs:
-        done = 0
-        while done < len(run.starts):
-            wanted = min(len(run.starts) - done, batch_size - decoder.rows)
-            done += (added := decoder.add(run, done, wanted))
-            if decoder.rows == batch_size or added < wanted:
-                yield decoder.take()
+        yield from batcher.add(run)
         del run  # Its buffer is free for the next fetch.
-    if decoder.rows:
-        yield decoder.take()
+    yield from batcher.flush()
+
+
+def dense_values(column: pyarrow.Array) -> tuple[list[int], pyarrow.Array]:
+    """The shape that nested fixed-size lists give each row, and the values in them."""
+    shape = []
+    while pyarrow.types.is_fixed_size_list(column.type):
+        shape.append(column.type.list_size)
+        column = column.flatten()
+    return shape, column
+
+
+class Batcher:
+    """Takes runs one by one, so that its caller can tell its errors from those of reading."""
+
+    def __init__(self, columns: Chosen, most_rows: int, enough_bytes: float = math.inf) -> None:
+        self._decoder, self._most_rows = Decoder(columns), most_rows
+        self._enough_bytes, self._bytes = enough_bytes, 0
+
+    def add(self, run: Run) -> Iterator[pyarrow.RecordBatch]:
+        """The batches that these records complete."""
+        decoder, done = self._decoder, 0
+        while done < len(run.starts):
+            wanted = min(len(run.starts) - done, self._most_rows - decoder.rows)
+            if added := decoder.add(run, done, wanted):
+                self._bytes += run.ends[done + added - 1] - run.starts[done]
+            done += added
+            is_full = added < wanted or decoder.rows == self._most_rows
+            if is_full or self._bytes >= self._enough_bytes:
+                yield from self.flush()
+
+    def flush(self) -> Iterator[pyarrow.RecordBatch]:
+        if self._decoder.rows:
+            self._bytes = 0
+            yield self._decoder.take()
 
 
 class Decoder:

@@ -14,8 +14,8 @@ from tfio.core.errors import InvalidArgumentError
 from tfio.formats import limits, native
 from tfio.formats.examples.features import KINDS
 from tfio.formats.examples.flattening import FlatColumn, flatten, refusal
+from tfio.formats.records import FRAME_BYTES
 
-FRAME_BYTES = 16  # around each record's payload
 _PIECE_BYTES = 4 << 20
 _FIRST_ROWS, _MOST_ROWS = 16, 1 << 16  # in a slice
 _ARRAYS = ("is_present", "step_offsets", "value_offsets", "byte_offsets", "data")
@@ -35,8 +35,6 @@ class Encoder:
     def __init__(self) -> None:
         self.records = self.nbytes = 0
         self._encode = native.library().tfio_encode_examples
-        self._encode.restype = c_int64
-        self._encode.argtypes = c_void_p, c_int64, c_int64, c_void_p, c_int64, c_void_p, c_int64
         self._buffer = numpy.empty(_PIECE_BYTES, "uint8")
         self._dtypes: dict[tuple[bool, str], str] = {}
         self._warned: set[str] = set()

@@ -22,7 +22,6 @@ from tfio.tensors.boxes import Box
 from tfio.tensors.keras.volume import Download, MetadataCache, Volume
 from tfio.tensors.reading import read_tensors
 
-_PATH_LENGTH = 4096
 _BATCH_BYTES, _BATCH_CHUNKS = 32 << 20, 4096
 
 
@@ -65,7 +64,7 @@ def list_all(volume: Volume, file: hdf5.File) -> Listing:
             listing.groups[path] = item
             for name, address in item.links.items():
                 child = f"{path}/{name}" if path else name
-                limits.check("the length of a path", len(child), _PATH_LENGTH)
+                limits.check("the length of a path", len(child), limits.PATH_LENGTH)
                 if not name or "/" in name:
                     raise DataLossError(f"damaged: {child!r} is not a valid path")
                 if address in seen and file.link_count(address) > 1:
@@ -88,7 +87,7 @@ def _check_extents(datasets: dict[str, hdf5.Dataset], size: int) -> None:
             problem = "its bytes lie beyond the file, or in another tensor"
             raise tensor_error(path, DataLossError(problem))
     total = sum(dataset.size for dataset in datasets.values())
-    if total > hdf5.MOST_EXPANSION * size:
+    if total > limits.DEFLATE_EXPANSION * size:
         problem = f"its tensors' {total:,} bytes can't fit in it, so some were never written"
         raise DataLossError(problem)
 

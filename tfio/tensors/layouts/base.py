@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from tfio.core.errors import DataLossError, InvalidArgumentError, NotFoundError
 from tfio.core.uri import basename, may_be_file
-from tfio.formats.errors import UnknownFormatError as UnknownFormatError
+from tfio.formats.errors import UnknownFormatError
 from tfio.formats.saved_model import Fingerprint, MetaGraph
 from tfio.io.places import as_file
 from tfio.io.read.reader import Reader
@@ -44,6 +44,9 @@ class Match:
     def open(self) -> TensorSource:
         with naming_formats(self.uri, self.layout.spelling(self.uri)):
             return self.layout.open(self)
+
+    def contents(self, *, fingerprint: bool = False) -> Contents:
+        return self.layout.contents(self, fingerprint=fingerprint)
 
 
 @dataclass
@@ -115,7 +118,7 @@ class Checker(Protocol):
     def whole_file(self, uri: str) -> None:
         """Read a file that has no checksums, against the store's if it keeps one."""
 
-    def onlooker(self, source: TensorSource) -> Callable[[int, int, memoryview], None]:
+    def byte_observer(self, source: TensorSource) -> Callable[[int, int, memoryview], None]:
         """Takes the shard, offset and bytes of a file that the layout reads whole, in order."""
 
     def tensors(self, source: TensorSource) -> None:

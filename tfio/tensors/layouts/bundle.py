@@ -182,7 +182,7 @@ class BundleSource(TensorSource):
         return self._index.uri
 
     def require_shards(self) -> None:
-        """Raise unless every shard is there and long enough. One that is open costs no request."""
+        """One that is open costs no request."""
         ends: dict[int, int] = {}
         for entry in self.entries.values():
             for part in stored_parts(entry):
@@ -191,7 +191,7 @@ class BundleSource(TensorSource):
 
         def require(shard: int) -> None:
             uri = bundle.shard_name(self.uri, shard, self._num_shards)
-            if not (file := self._shards.get(shard) or Reader.find(uri)):
+            if not (file := self._shards.get(shard) or Reader.find(uri, prefetch=0)):
                 raise NotFoundError("a shard of the model's variables is missing", uri)
             if file.size < ends[shard]:
                 problem = f"truncated: its tensors end at byte {ends[shard]:,}"

@@ -96,7 +96,7 @@ class KerasLayout(Layout):
             with checker.noting():
                 check_other_members(match.probes.open(match.uri))
             with checker.noting():
-                source.check_zip(checker.onlooker(source))
+                source.check_zip(checker.byte_observer(source))
         else:
             for name in source.entries:
                 with checker.noting():

@@ -9,7 +9,7 @@ import re
 
 from tfio.core.errors import UnimplementedError
 from tfio.core.uri import basename, join
-from tfio.formats import keras, state
+from tfio.formats import keras, signature, state
 from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
 from tfio.io.equality import provably_different, same_bytes
@@ -42,7 +42,7 @@ def _listing(folder: str, model: Contents) -> tuple[str, set[str] | None]:
     except UnimplementedError:
         return folder, None
     names = tree.files
-    source, own = model.source, {state.FILE_NAME}
+    source, own = model.source, {state.FILE_NAME, signature.NAME}
     if source:
         used = (*source.data_files(), source.index_file() or source.uri)
         own |= {posixpath.normpath(uri.removeprefix(join(folder, ""))) for uri in used}

@@ -17,7 +17,7 @@ from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.tensors.layouts.base import Contents
 from tfio.tensors.locate import locate
 from tfio.tensors.pins import confirm, unless_replaced
-from tfio.tools.contents import named_folder, open_contents
+from tfio.tools.contents import named_folder
 from tfio.tools.diff.definitions import changes_in, compare_graphs, keras_changes, metadata_changes
 from tfio.tools.diff.files import compare_folders
 from tfio.tools.diff.report import Comparison, Difference, describe
@@ -78,7 +78,7 @@ def diff(
     with Progress(progress) as counter, contextlib.ExitStack() as opened:
 
         def open_side(uri: PathArg) -> Contents:
-            contents = open_contents(locate(uri, models=True))
+            contents = locate(uri, models=True).contents()
             if contents.source:
                 opened.callback(contents.source.close)
             return contents

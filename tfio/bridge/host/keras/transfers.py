@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from tfio.core import uri as uris
 from tfio.core.errors import DataLossError, InvalidArgumentError
 from tfio.formats import limits
-from tfio.formats.keras import CONFIG, WEIGHTS
+from tfio.formats.keras import CONFIG, METADATA, WEIGHTS
 from tfio.formats.keras.index import decode_index
 from tfio.io import files
 from tfio.io.read.reader import Reader
@@ -93,8 +93,8 @@ def _unzipped(uri: str, name: str) -> dict[str, str]:
     config = uris.join(uri, CONFIG)
     files.stat(config)
     members = [CONFIG, WEIGHTS]
-    if files.exists(uris.join(uri, "metadata.json")):
-        members.append("metadata.json")
+    if files.exists(uris.join(uri, METADATA)):
+        members.append(METADATA)
     if files.exists(uris.join(uri, "assets")):
         members += [f"assets/{asset}" for asset in scan(uris.join(uri, "assets")).files]
     return {f"{name}/{member}": named_beside(config, member) for member in members}
