@@ -6,19 +6,16 @@ import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
-from tfio.core.errors import (
-    Code,
-    DataLossError,
-)
+from tfio.core.errors import Code, DataLossError
 from tfio.core.location import resolve
 from tfio.formats.manifest import Manifest
-from tfio.io import trees
+from tfio.io import files, trees
 from tfio.io.read.blocks import AlteredError, Blocks, Expectation, expecting
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.progress import SILENT, Progress
@@ -26,10 +23,11 @@ from tfio.tensors import published
 from tfio.tensors.layouts import pending
 from tfio.tensors.pins import Pin, confirm
 from tfio.tensors.probes import named_in
-from tfio.tensors.published import MISSING, Published
+from tfio.tensors.published import BOOKKEEPING, MISSING, Published
 from tfio.tools.verify import Problem, Verification
 from tfio.versions import numbers
 from tfio.versions.hashing import windows, with_each_file
+from tfio.versions.signing.signed import UNSIGNED, Signed
 
 
 @dataclass(eq=False)
@@ -152,6 +150,39 @@ def audit_of_part(version: Published, uri: str) -> Audit:
     return Audit(version.folder, listed.files, blocks_in, prefix, start, pins=[fetched.pin])
 
 
+def audit_of_signed(signed: Signed, name: str = "") -> Audit:
+    """For a signed folder, or for the file, folder or checkpoint of this name in it."""
+    if name:
+        uri = named_in(signed.folder, name)
+        return Audit(signed.folder, signed.statement.files, signed.blocks_in, name, uri)
+    signed = signed.with_files_of(signed.read_manifest())
+    audit = Audit(signed.folder, signed.statement.files, signed.blocks_in)
+    with ignoring(Code.UNIMPLEMENTED):
+        # Not through a journal, which anyone may have put there and other programs don't read.
+        sources = trees.scan(signed.folder).sources()
+        allowed, audit.problems = unsigned_files(signed, sources)
+        audit.unchecked = [sources[each] for each in allowed]
+    return audit
+
+
+def unsigned_files(signed: Signed, sources: Mapping[str, str]) -> tuple[list[str], list[Problem]]:
+    """Of the files that a signature does not list, the names that it allows, and a problem for
+    each of the others. `sources` has the URIs of the folder's files by name."""
+    statement, allowed, problems = signed.statement, [], []
+    for name in sorted(sources.keys() - statement.files.keys() - {*BOOKKEEPING}):
+        uri = sources[name]
+        if statement.ignores(name) or (statement.omits_empty_files and not files.stat(uri).size):
+            allowed.append(name)
+        else:
+            problems.append(Problem(uri, None, UNSIGNED))
+    return allowed, problems
+
+
+def check_signed(signed: Signed) -> None:
+    """Raise unless the whole folder matches its signature."""
+    raise_first(audit_of_signed(signed).complete(empty_report(signed.folder), SILENT).problems)
+
+
 def check_copy(version: Published, source: str, copy: str) -> None:
     """Raise if a copy of all or part of a version, whose bytes are checked, has other files."""
     if os.path.isdir(copy) and version.manifest:
@@ -166,14 +197,14 @@ def check_names(version: Published, source: str, names: Collection[str]) -> None
         raise_first(differences(listed, present, version.folder, inner[:-1]))
 
 
-def read_through(files: Collection[str]) -> None:
+def read_through(sources: Collection[str]) -> None:
     """Read each file to its end, which checks it against the manifest that is in force."""
 
     def read(_: str, file: Reader) -> None:
         for _window in windows(file, 0, file.size):
             pass
 
-    with_each_file(files, Reader.open, read)
+    with_each_file(sources, Reader.open, read)
 
 
 def check_in_place(version: Published, source: str) -> None:

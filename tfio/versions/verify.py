@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tfio.core import uri as uris
-from tfio.core.defaults import ignoring
 from tfio.core.errors import (
-    Code,
     DataLossError,
     InvalidArgumentError,
     NotFoundError,
     UnimplementedError,
 )
 from tfio.formats.errors import LimitError
-from tfio.io import files, trees
 from tfio.io.read.blocks import AlteredError, expecting
 from tfio.io.runtime import one_pass
-from tfio.io.runtime.progress import SILENT, Progress, ProgressCallback
+from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.records import sets
 from tfio.tensors import published
 from tfio.tensors.layouts.saved_model import GRAPH_FILES
-from tfio.tensors.probes import named_in, split_query
-from tfio.tensors.published import BOOKKEEPING, Manifests, Published
+from tfio.tensors.probes import split_query
+from tfio.tensors.published import Manifests, Published
 from tfio.tools.contents import uris_of
 from tfio.tools.verify import Problem, Verification, verify_formats
 from tfio.versions import numbers
-from tfio.versions.audit import Audit, audit_of_part, audit_of_version, empty_report, with_problems
+from tfio.versions.audit import (
+    Audit,
+    audit_of_part,
+    audit_of_signed,
+    audit_of_version,
+    empty_report,
+    with_problems,
+)
 from tfio.versions.signing.keys import Keys, public_keys
-from tfio.versions.signing.signed import UNSIGNED, Signed
 from tfio.versions.signing.view import find_signature
 
 
@@ -68,7 +69,7 @@ def verify(
     with Progress(progress) as counter, one_pass.reading():
         source = _folder_if_graph(given[0]) if len(given) == 1 else ""
         try:
-            audit = _signed_audit(*find_signature(source, keys)) if keys else _audit_at(source)
+            audit = audit_of_signed(*find_signature(source, keys)) if keys else _audit_at(source)
         except LimitError:
             raise
         except DataLossError as error:
@@ -113,34 +114,3 @@ def _audit_at(uri: str) -> Audit | None:
             return audit_of_version(own)
         raise
     return audit_of_part(found, uri) if (found := above.found) else None
-
-
-def _signed_audit(signed: Signed, start: str) -> Audit:
-    if start:
-        uri = named_in(signed.folder, start)
-        return Audit(signed.folder, signed.statement.files, signed.blocks_in, start, uri)
-    signed = signed.with_files_of(signed.read_manifest())
-    audit = Audit(signed.folder, signed.statement.files, signed.blocks_in)
-    with ignoring(Code.UNIMPLEMENTED):
-        # Not through a journal, which anyone may have put there and other programs don't read.
-        tree = trees.scan(signed.folder)
-        for name, uri in tree.sources().items():
-            if name in signed.statement.files or name in BOOKKEEPING:
-                continue
-            if may_go_unsigned(signed, name, uri):
-                audit.unchecked.append(uri)
-            else:
-                audit.problems.append(Problem(uri, None, UNSIGNED))
-    return audit
-
-
-def may_go_unsigned(signed: Signed, name: str, uri: str) -> bool:
-    """Whether the signature allows a file that it does not list."""
-    statement = signed.statement
-    return statement.ignores(name) or (statement.omits_empty_files and not files.stat(uri).size)
-
-
-def signature_problems(signed: Signed) -> Sequence[Problem]:
-    """All the ways in which a folder differs from its signature."""
-    audit = _signed_audit(signed, "")
-    return audit.complete(empty_report(signed.folder), SILENT).problems

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+from tfio.core.checksum import CRCS
 from tfio.core.location import resolve
 from tfio.core.settings import CONCURRENCY
 from tfio.io.read.reader import Reader
+from tfio.io.read.running_checksum import combine_crcs
 from tfio.io.runtime.buffers import allocate, transfer_budget
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import Progress
@@ -25,6 +27,7 @@ from tfio.tools.fetch.snapshot import Snapshot
 _SMALLEST_RANGE = 1 << 20
 _LARGEST_RANGE = 8 << 20
 _OPEN_AT_ONCE = 64
+_CRC32C = CRCS["crc32c"]
 
 
 class AtHand(Protocol):
@@ -64,12 +67,14 @@ class Download:
         *,
         unpack: bool,
         will_sync: bool,
+        with_crcs: bool,
     ) -> None:
         self.pins: list[Pin] = []
         self.versions: dict[str, str | None] = {}  # of the files that were read, by name
+        self.crcs: dict[str, int] = {}  # by name, if they were asked for
         self._at_hand = at_hand
         self._snapshot, self._folder, self._progress = snapshot, folder, progress
-        self._unpack, self._will_sync = unpack, will_sync
+        self._unpack, self._will_sync, self._with_crcs = unpack, will_sync, with_crcs
         self._concurrency = resolve(snapshot.uri).setting(CONCURRENCY)
         share = transfer_budget() // self._concurrency
         # A power of two, so that no range lies across two blocks of the disk cache.
@@ -106,6 +111,8 @@ class Download:
                 (copy, at) for copy in copies for at in range(0, copy.size, self._range_bytes)
             ]
             run_all(lambda each: self._copy_range(*each), ranges, self._concurrency)
+        if self._with_crcs:
+            self.crcs.update((copy.name, copy.crc()) for copy in copies)
 
     def _open(self, name: str, closing: contextlib.ExitStack) -> _Copy | None:
         """Pin a file, and return its copy unless that is finished already."""
@@ -137,6 +144,8 @@ class Download:
         data = buffer[:size]
         for start, end in self._gaps(copy.name, offset, data):
             copy.file.source.fill(offset + start, [data[start:end]])
+        if self._with_crcs:
+            copy.add_to_crc(offset, data)
         copy.store(offset, data, self._will_sync)
         self._buffers.append(buffer)
         self._progress.advance(size)
@@ -161,9 +170,19 @@ class _Copy:
         self.size = self._missing = file.size
         self.name, self.file, self._target = name, file, target
         self._lock = threading.Lock()
+        self._crcs: list[tuple[int, int, int]] = []  # the offset, size and CRC of each range
         self._checksum = file.new_checksum() if file.size else None
         if self._checksum:
             file.source.expect_checksum()
+
+    def add_to_crc(self, offset: int, buffer: memoryview) -> None:
+        self._crcs.append((offset, len(buffer), _CRC32C.update(buffer, 0)))
+
+    def crc(self) -> int:
+        whole = 0
+        for _, size, crc in sorted(self._crcs):
+            whole = combine_crcs(whole, crc, size, _CRC32C)
+        return whole
 
     def store(self, offset: int, buffer: memoryview, will_sync: bool) -> None:
         if self._checksum:

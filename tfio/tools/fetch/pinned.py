@@ -31,6 +31,7 @@ def fetch(
     checks: Sequence[Callable[[], object]] = (),
     unpack: bool = False,
     will_sync: bool = False,
+    with_crcs: bool = False,
     progress: Progress = SILENT,
     at_hand: AtHand | None = None,
 ) -> Download:
@@ -43,13 +44,16 @@ def fetch(
         checks: Verify the copy, by its format's own checksums. They run in parallel.
         unpack: Turn an archive into a folder of the same name.
         will_sync: Start writing to the disk at once, which shortens the caller's sync.
+        with_crcs: Compute the CRC-32C of each file as it arrives, for `crcs` of the result.
         at_hand: Gives the blocks that need not be downloaded.
 
     Raises:
         AbortedError: Another writer changed the files meanwhile.
         DataLossError: The copy is damaged. Nothing of it stays in any cache.
     """
-    download = Download(snapshot, folder, progress, at_hand, unpack=unpack, will_sync=will_sync)
+    download = Download(
+        snapshot, folder, progress, at_hand, unpack=unpack, will_sync=will_sync, with_crcs=with_crcs
+    )
 
     def require_unchanged() -> None:
         _require_unchanged(snapshot, download.pins)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -69,13 +69,22 @@ class Snapshot:
         """
         tree = pending.scan(uri)
         if not allow_unfinished:
-            without_temporary_files(Selection(tree.sources(), tree.directories))  # to raise
+            without_temporary_files(Selection(tree.sources(), tree.directories))  # It raises then.
         files = {n: source for n, source in tree.sources().items() if not journal.is_temporary(n)}
         directories = [name for name in tree.directories[1:] if not journal.is_temporary(name)]
         listed = {name: tree.entries[name] for name in files}
         stamps = {name: Stamp(e.size, e.mtime_ns, e.version) for name, e in listed.items()}
         retake = partial(cls.of_folder, uri, allow_unfinished=allow_unfinished)
         return cls(uri, files, retake, directories, stamps)
+
+    def without(self, names: Collection[str]) -> Snapshot:
+        """These files are not fetched. A change to one still counts, if a listing shows it."""
+
+        def retake() -> Snapshot | None:
+            return now.without(names) if (now := self.retake()) else None
+
+        files = {name: uri for name, uri in self.files.items() if name not in names}
+        return replace(self, files=files, retake=retake)
 
     def matching(self, patterns: Patterns) -> Snapshot:
         """The chosen files of a folder. The others may change, except for these files' markers."""

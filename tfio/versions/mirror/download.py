@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,18 +24,17 @@ from tfio.io.read.reader import EncodedFileError
 from tfio.io.runtime import one_pass
 from tfio.io.runtime.progress import SILENT, Progress
 from tfio.tensors.layouts import pending
-from tfio.tensors.published import BOOKKEEPING, Published
+from tfio.tensors.published import Published
 from tfio.tools.fetch import Snapshot, fetch
 from tfio.tools.verify import verify_formats
 from tfio.versions import numbers
-from tfio.versions.audit import differences, raise_first
+from tfio.versions.audit import check_signed, differences, raise_first, unsigned_files
 from tfio.versions.mirror import snapshot
 from tfio.versions.mirror.folder import Folder, seal
-from tfio.versions.mirror.inventory import Inventory, read_crcs
+from tfio.versions.mirror.inventory import Inventory
 from tfio.versions.mirror.reuse import LocalBlocks
 from tfio.versions.signing.keys import PublicKey
-from tfio.versions.signing.signed import MISSING, UNSIGNED, Signed, read_signature
-from tfio.versions.verify import may_go_unsigned, signature_problems
+from tfio.versions.signing.signed import MISSING, Signed, read_signature
 
 _REJECTIONS = (DataLossError, EncodedFileError, UnimplementedError)
 
@@ -71,7 +69,8 @@ class _Download:
     def run(self, progress: Progress) -> None:
         found, folder = self._found, self._folder
         chosen = self._signed_files(read_signature(found.uri, self._keys)) if self._keys else found
-        version = self._published()
+        manifest_uri = found.files.get(manifest.NAME)
+        version = Published(uris.parent(manifest_uri)) if manifest_uri else None
         listed = version.manifest if version else None
         if listed:
             raise_first(differences(listed, found.files, found.uri))
@@ -79,57 +78,46 @@ class _Download:
         stored = {name: snapshot.write_of(stamp) for name, stamp in found.stamps.items()}
         with folder.staging(self._name, snapshot.digest(found), sizes) as stage:
             self._stage = stage
-            reuse = self._local_blocks(listed, stored) if listed else None
-            known = listed.files.items() if listed else ()
-            crcs = {name: int.from_bytes(file.crc32c[-CRC_BYTES:]) for name, file in known}
+            # They run side by side, so the processor's work fills the waits for store and disk.
+            checks = [lambda: self._check(stage, listed), lambda: seal(stage)]
+            if not version:
+                checks.insert(0, lambda: numbers.refuse_lost_manifest(found.uri))
             with expecting(version):
-                fetch(
+                fetched = fetch(
                     chosen,
                     stage,
-                    checks=[  # The processor's work fills the wait for the disk.
-                        lambda: self._check(stage, listed),
-                        lambda: seal(stage),
-                        lambda: crcs.update(read_crcs(stage, sizes.keys() - crcs.keys())),
-                    ],
+                    checks=checks,
                     will_sync=True,
+                    with_crcs=not listed,
                     progress=progress,
-                    at_hand=reuse,
+                    at_hand=self._local_blocks(listed, stored) if listed else None,
                 )
             self.is_checked = True
+            crcs = _crcs_in(listed) if listed else fetched.crcs
             inventory = Inventory.take(stage, sizes, crcs, stored, self._fingerprint)
             folder.note_inventory(stage, inventory)
             folder.install(stage, self._name)
 
-    def _published(self) -> Published | None:
-        if uri := self._found.files.get(manifest.NAME):
-            return Published(uris.parent(uri))
-        numbers.refuse_lost_manifest(self._found.uri)
-        return None
-
     def _signed_files(self, signed: Signed) -> Snapshot:
-        """What can be told before the download. Files that may go unsigned are left out."""
+        """The files to download, once their names have been checked against the signature.
+
+        Those that it allows to be unsigned are left out.
+        """
+        self._require_own_number(signed)
+        signed, found = signed.with_files_of(signed.read_manifest()), self._found
+        if missing := signed.statement.files.keys() - found.files.keys():
+            raise AlteredError(MISSING, uris.join(found.uri, min(missing)))
+        allowed, problems = unsigned_files(signed, found.files)
+        raise_first(problems)
+        return found.without(set(allowed))
+
+    def _require_own_number(self, signed: Signed) -> None:
         if signed.signed_number() != numbers.number_of(self._name):
             raise AlteredError(
                 "its signature does not cover this number; publish with the key, or sign the"
                 " version itself",
                 signed.folder,
             )
-        signed, found = signed.with_files_of(signed.read_manifest()), self._found
-        for name in sorted(signed.statement.files.keys() - found.files.keys()):
-            raise AlteredError(MISSING, uris.join(found.uri, name))
-        unsigned = found.files.keys() - signed.statement.files.keys() - {*BOOKKEEPING}
-        for name in sorted(unsigned):
-            if not may_go_unsigned(signed, name, found.files[name]):
-                raise AlteredError(UNSIGNED, found.files[name])
-
-        def without_unsigned(whole: Snapshot) -> Snapshot:
-            kept = {name: uri for name, uri in whole.files.items() if name not in unsigned}
-            return dataclasses.replace(whole, files=kept, retake=retake)
-
-        def retake() -> Snapshot | None:
-            return (now := found.retake()) and without_unsigned(now)
-
-        return without_unsigned(found)
 
     def _local_blocks(self, listed: Manifest, stored: dict[str, str]) -> LocalBlocks:
         """A file that was rewritten in the store is fetched, so that damage there is reported."""
@@ -153,25 +141,28 @@ class _Download:
             raise
 
     def _check_signature(self, stage: Path) -> None:
-        """All of it again, on the very bytes that are to be served."""
+        """Check the signature again, on the very bytes that are to be served."""
         signed = read_signature(str(stage), self._keys)
-        raise_first(signature_problems(signed))
-        if signed.signed_number() != numbers.number_of(self._name):
-            raise AlteredError("its signature does not cover this number", str(stage))
+        check_signed(signed)
+        self._require_own_number(signed)
         self._fingerprint = signed.fingerprint
 
     def explain(self, rejection: Error) -> Error:
+        """The error to report, which names the store's files and not the staged ones."""
         uri, message, file = self._found.uri, rejection.message, pending.plain(rejection.uri or "")
         if self._stage:
-            message, file = (
-                message.replace(str(self._stage), uri),
-                file.replace(str(self._stage), uri),
-            )
+            message = message.replace(str(self._stage), uri)
+            file = file.replace(str(self._stage), uri)
         why = f"{file.removeprefix(uri).strip('/') or 'the model'}: {message}"
         if rejection.code != Code.DATA_LOSS:
             return UnimplementedError(f"can't be verified: {why}", uri)
         is_untrusted = self._keys and not self._fingerprint
         return DataLossError(f"{'not trusted' if is_untrusted else 'damaged'}: {why}", uri)
+
+
+def _crcs_in(listed: Manifest) -> dict[str, int]:
+    """The last of a file's running CRCs is that of the whole file."""
+    return {name: int.from_bytes(file.crc32c[-CRC_BYTES:]) for name, file in listed.files.items()}
 
 
 def check_formats(folder: Path) -> None:

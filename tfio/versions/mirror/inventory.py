@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +34,10 @@ class Inventory:
         stored: dict[str, str],
         key: str | None,
     ) -> Inventory:
+        """Only the files that are not in `known_crcs` are read."""
         stats = {name: _stat(folder / name) for name in names}
-        crcs = read_crcs(folder, [name for name in stats if name not in known_crcs])
+        unknown = [name for name in stats if name not in known_crcs]
+        crcs = dict(zip(unknown, run_all(_crc, [folder / name for name in unknown]), strict=True))
         return cls({**known_crcs, **crcs}, stats, stored, key)
 
     def rechecked(self, folder: Path) -> Inventory | None:
@@ -50,10 +52,6 @@ class Inventory:
             return None
         is_same = crcs == [self.crcs[name] for name in touched]
         return dataclasses.replace(self, stats=stats) if is_same else None
-
-
-def read_crcs(folder: Path, names: Collection[str]) -> dict[str, int]:
-    return dict(zip(names, run_all(_crc, [folder / name for name in names]), strict=True))
 
 
 def _stat(path: Path) -> list[int]:
