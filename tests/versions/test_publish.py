@@ -131,6 +131,19 @@ def test_a_model_that_is_saved_again_during_the_copy_is_refused(base, model):
     assert complete(base) == []
 
 
+def test_an_asset_that_is_overwritten_during_the_copy_is_refused(proxy, s3_server, tmp_path):
+    """Its size stays, as may its time in seconds, and the model's markers are not touched."""
+    source, put = models.make_model(f"{proxy.root}/model", 1), direct_writer(s3_server)
+
+    def overwrite(done, total):
+        if done:
+            put(f"{source}/assets/vocab", b"2")
+
+    with pytest.raises(tfio.AbortedError):
+        tfio.publish(source, tmp_path / "base", progress=overwrite)
+    assert complete(str(tmp_path / "base")) == []
+
+
 @quick_on_local_only
 def test_of_a_training_folder_only_the_latest_checkpoint_is_published(base, tmp_path):
     for step in (1, 2):

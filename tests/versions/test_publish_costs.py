@@ -5,8 +5,8 @@ import pytest
 import tfio
 from tests.tools.models import loaded_version, make_model
 
-# The one-off probe of the bucket's preconditions is not counted, and AWS itself needs none.
-FIRST, LATER, TO_READ_THE_SOURCE = 16, 11, 14
+# Apart from the three of a process's one probe of the bucket, which AWS itself does not need.
+FIRST, LATER, TO_READ_THE_SOURCE = 12, 10, 10
 
 
 @pytest.mark.parametrize("in_bucket", [False, True], ids=["local", "same_bucket"])
@@ -15,8 +15,10 @@ def test_requests_to_publish_a_small_saved_model(proxy, in_bucket, tmp_path):
     tfio.copytree(source, stored := f"{proxy.root}/model")
     for most in (FIRST, LATER):
         proxy.log.clear()
+        before = tfio.stats()
         version = tfio.publish(stored if in_bucket else source, f"{proxy.root}/base")
-        assert len(proxy.log) <= most + in_bucket * TO_READ_THE_SOURCE
+        hedged = (tfio.stats() - before).retries  # A busy server's late reply is asked for again.
+        assert len(proxy.log) - hedged <= most + in_bucket * TO_READ_THE_SOURCE
         writes = [request for request in proxy.log if request.method == "PUT"]
         conditions = [{k.lower(): v for k, v in w.headers.items()}["if-none-match"] for w in writes]
         assert conditions == ["*"] * 6  # the claim, the manifest and four files

@@ -299,7 +299,8 @@ class Filesystem(_Table):
 
         With the hint `prefix=""`, children whose names don't start with it may be left out. The
         hint `details=False` is true where sizes and times are worth extra work, since tfio will
-        ask `stat` about each file that lacks them.
+        ask `stat` about each file that lacks them. The hint `diagnose=True` is false where an empty
+        listing will do for all that is no directory.
         """
         raise UnimplementedError("this scheme can't list directories")
 

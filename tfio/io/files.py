@@ -71,15 +71,18 @@ def isdir(path: PathArg) -> bool:
     return found is not None and found.is_directory
 
 
-def entries(path: PathArg, prefix: str = "", *, complete: bool = False) -> list[Entry]:
+def entries(
+    path: PathArg, prefix: str = "", *, complete: bool = False, diagnose: bool = True
+) -> list[Entry]:
     """A directory's children, sorted.
 
     Object keys can hold `//` or `..`, which no path reaches. Those are left out with a warning,
-    or refused if the caller needs the listing to be `complete`.
+    or refused if the caller needs the listing to be `complete`. Without `diagnose`, a path that is
+    no directory may give no entries instead of an error, which saves requests.
     """
     location = resolve(path)
     listed: list[Entry] = list_all(
-        location, lambda fs, at: invoke(fs, "list_dir", at, prefix=prefix)
+        location, lambda fs, at: invoke(fs, "list_dir", at, prefix=prefix, diagnose=diagnose)
     )
     found = [entry for entry in listed if entry.name.startswith(prefix)]
     return reachable(location.uri, found, complete=complete)

@@ -108,9 +108,7 @@ class Base:
             raise InvalidArgumentError("a path is empty")
         self.uri, self.entries = uri, files.entries(uri)
         self.names = {entry.name for entry in self.entries}
-        if marker := numbers.marker_among(self.names):
-            problem = f"is a model, since it holds {marker}; name the folder above the versions"
-            raise FailedPreconditionError(problem, uri)
+        numbers.refuse_model_as_base(uri, self.names)
         self.folders = numbers.versions_in(self.entries)
         self.withdrawn: set[int] = set()
         self.pruning: dict[int, list[str]] = {}  # the names of the marks

@@ -151,19 +151,18 @@ def _refuse_within_version(base: str) -> None:
         folder = above
 
 
-def _children(base: str) -> list[Entry]:
+def _children(base: str, *, diagnose: bool = True) -> list[Entry]:
     with ignoring(Code.NOT_FOUND):
-        children = files.entries(base)
-        if marker := numbers.marker_among({child.name for child in children}):
-            problem = f"is a model, since it holds {marker}; name the folder above the versions"
-            raise FailedPreconditionError(problem, base)
+        children = files.entries(base, diagnose=diagnose)
+        numbers.refuse_model_as_base(base, {child.name for child in children})
         return children
     return []
 
 
 def _claim_number(base: str) -> str:
     """The name of a version that is higher than any so far, and that nobody else will get."""
-    children, folder = _children(base), uris.join(base, CLAIMS)
+    children = _children(base, diagnose=False)  # `staging_folder` has found the base usable.
+    folder = uris.join(base, CLAIMS)
     taken = [child.name for child in children]  # Unfinished versions and files count too.
     if CLAIMS in taken:
         # On a bucket the folder may have held only a rival's probe of the store, now deleted.
@@ -180,7 +179,7 @@ def _claim_number(base: str) -> str:
         claim = numbers.claim_of(base, number)
         step = _numbers_to_pass(claim) if _create(claim, is_new=number == highest + 1) else 1
         if not step:
-            if not files.exists(uris.join(base, name)):
+            if all(entry.name != name for entry in files.entries(base, prefix=name)):
                 return name
             with ignoring(Code.PERMISSION_DENIED):  # Another program's version has no manifest.
                 Writer(claim).close()

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tfio.core import uri as uris
-from tfio.core.errors import AlreadyExistsError
+from tfio.core.errors import AlreadyExistsError, FailedPreconditionError
 from tfio.core.interface import Entry
 from tfio.io import files
 from tfio.io.read.blocks import AlteredError
@@ -49,6 +49,13 @@ def versions_in(listing: Iterable[Entry]) -> list[Numbered]:
 def marker_among(names: Collection[str]) -> str | None:
     """Of the names of a version's files, the one that is written last."""
     return next((name for name in VERSION_MARKERS if name in names), None)
+
+
+def refuse_model_as_base(base: str, names: Collection[str]) -> None:
+    """Raise if these names, which are those in `base`, show that it is a model's own folder."""
+    if marker := marker_among(names):
+        problem = f"is a model, since it holds {marker}; name the folder above the versions"
+        raise FailedPreconditionError(problem, base)
 
 
 def has_marker(folder: str) -> bool:

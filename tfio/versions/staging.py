@@ -70,9 +70,15 @@ class Source:
         return {split_query(file)[0].removeprefix(above): file for file in own}
 
     def snapshot(self) -> Snapshot:
-        if self.is_whole_folder:
-            return Snapshot.of_folder(self.folder)
-        return Snapshot.of_model(self._match.uri, self._own_files)
+        if not self.is_whole_folder:
+            return Snapshot.of_model(self._match.uri, self._own_files)
+        whole = Snapshot.of_folder(self.folder)
+        if not self.is_saved_model:
+            return whole
+        # The search for the model has opened its graph and its index.
+        probes = self._match.probes
+        opened = {name: file for name, uri in whole.files.items() if (file := probes.opened(uri))}
+        return dataclasses.replace(whole, opened=opened)
 
 
 def fill(

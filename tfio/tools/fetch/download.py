@@ -73,6 +73,7 @@ class Download:
         self.versions: dict[str, str | None] = {}  # of the files that were read, by name
         self.crcs: dict[str, int] = {}  # by name, if they were asked for
         self._at_hand = at_hand
+        self._covered = snapshot.covered_by_open_markers()
         self._snapshot, self._folder, self._progress = snapshot, folder, progress
         self._unpack, self._will_sync, self._with_crcs = unpack, will_sync, with_crcs
         self._concurrency = resolve(snapshot.uri).setting(CONCURRENCY)
@@ -129,11 +130,16 @@ class Download:
         return _Copy(name, file, closing.enter_context(create_file(path, file.size)))
 
     def _needs_pin(self, name: str, file: Reader) -> bool:
+        """Whether it takes a request of its own to confirm that the file has not changed."""
         if file.version is None or not file.source.is_remote:
             return True
-        if stamp := self._snapshot.stamps.get(name):
-            return stamp.version != file.version  # Otherwise the second listing confirms it.
-        return len(self._snapshot.files) > 1  # A store serves only the version that was opened.
+        if not (stamp := self._snapshot.stamps.get(name)):
+            return len(self._snapshot.files) > 1  # A store serves only the version that was opened.
+        if stamp.version == file.version:
+            return False  # The second listing confirms it.
+        # The pins of its markers show which save it is from, and the second listing shows other
+        # bytes from a writer that leaves the markers alone.
+        return not (name in self._covered and stamp.digest)
 
     def _copy_range(self, copy: _Copy, offset: int) -> None:
         size = min(self._range_bytes, copy.size - offset)

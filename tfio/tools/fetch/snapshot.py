@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tfio.core.errors import NotFoundError, PermissionDeniedError
+from tfio.core.interface import Entry, Stat
 from tfio.io.read.reader import Reader
 from tfio.tensors.layouts import journal, pending
 from tfio.writing import markers
@@ -21,6 +22,11 @@ class Stamp(NamedTuple):
     size: int | None
     mtime_ns: int | None
     version: str | None
+    digest: str | None
+
+    @classmethod
+    def of(cls, file: Entry | Stat) -> Stamp:
+        return cls(file.size, file.mtime_ns, file.version, file.digest)
 
 
 @dataclass(frozen=True)
@@ -72,10 +78,18 @@ class Snapshot:
             without_temporary_files(Selection(tree.sources(), tree.directories))  # It raises then.
         files = {n: source for n, source in tree.sources().items() if not journal.is_temporary(n)}
         directories = [name for name in tree.directories[1:] if not journal.is_temporary(name)]
-        listed = {name: tree.entries[name] for name in files}
-        stamps = {name: Stamp(e.size, e.mtime_ns, e.version) for name, e in listed.items()}
+        stamps = {name: Stamp.of(tree.entries[name]) for name in files}
         retake = partial(cls.of_folder, uri, allow_unfinished=allow_unfinished)
         return cls(uri, files, retake, directories, stamps)
+
+    def covered_by_open_markers(self) -> set[str]:
+        """The files that are no marker, and are yet to be opened while all their markers are."""
+        if not self.opened:
+            return set()
+        covered, exposed = set(), set(self.opened)
+        for marker, members in markers.dependents(self.files).items():
+            (covered if marker in self.opened else exposed).update([marker, *members])
+        return covered - exposed
 
     def without(self, names: Collection[str]) -> Snapshot:
         """These files are not fetched. A change to one still counts, if a listing shows it."""

@@ -38,7 +38,7 @@ def take(uri: str) -> Snapshot | None:
             return listed
         if not (stat := files.stat_version(whole.files[name])):
             raise AbortedError(REPLACED, uri)
-        return Stamp(stat.size, stat.mtime_ns, stat.version)
+        return Stamp.of(stat)
 
     sources = {name: whole.files[name] for name in names}
     stamps = dict(zip(names, run_all(stamp, names), strict=True))
