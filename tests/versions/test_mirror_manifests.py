@@ -11,6 +11,7 @@ from tests.support.files import read, tree, write
 from tests.support.waiting import wait_until
 from tests.tools.models import make_model
 from tests.versions.support import MANIFEST, SHARD, Watcher, downloaded, flip, noise, served
+from tfio.formats.checksum import crc32c
 from tfio.tensors.published import MIRROR_RECORD as RECORD
 
 MIB = 1 << 20
@@ -81,6 +82,16 @@ def test_a_damaged_local_block_is_not_reused(proxy, publish, folder):
     assert is_copy(folder, version)
 
 
+def test_a_file_cut_at_a_blocks_end_is_refused_though_no_block_is_fetched(proxy, publish, folder):
+    watcher = Watcher(proxy.root, folder)
+    publish(1)
+    watcher.poll()
+    write(f"{publish(2)}/{LARGE}", CONTENT[: 4 * MIB])
+    report = watcher.poll()
+    assert served(folder) == {1: 1}
+    assert report.skipped["2"].startswith(f"damaged: {LARGE}: it has 4,194,304 bytes")
+
+
 def test_its_own_folder_is_repaired_and_an_idle_poll_is_one_request(proxy, publish, folder):
     watcher, version, file = Watcher(proxy.root, folder), publish(1), folder / "1" / LARGE
     watcher.poll()
@@ -112,6 +123,15 @@ def test_a_version_without_a_manifest_is_repaired_too(memory_root, folder, recor
         assert watcher.poll().added == []
     flip_unseen(folder / "1/assets/vocab", 0)
     assert (watcher.poll().added, served(folder)) == (["1"], {1: 1})
+
+
+def test_the_crcs_taken_in_the_download_are_those_of_the_files(proxy, folder):
+    write(f"{make_model(f'{proxy.root}/1', 1)}/{LARGE}", CONTENT)
+    write(f"{proxy.root}/1/assets.extra/empty", b"")
+    tfio.configure(transfer_bytes="1MiB")  # for several ranges
+    Watcher(proxy.root, folder).poll()
+    crcs = json.loads(read(f"{folder}/1/{RECORD}"))["inventory"]["crcs"]
+    assert crcs == {name: crc32c(content) for name, content in tree(f"{proxy.root}/1").items()}
 
 
 CHANGES = {

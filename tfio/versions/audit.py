@@ -239,6 +239,16 @@ def differences(
     return [Problem(named_in(folder, name), None, found[name]) for name in sorted(found)]
 
 
+def wrong_sizes(listed: Manifest, sizes: Mapping[str, int], folder: str) -> list[Problem]:
+    """Those of these files that were published with another size."""
+    problems = []
+    for name, file in listed.files.items():
+        if (size := sizes.get(name, file.size)) != file.size:
+            problem = f"it has {size:,} bytes, and was published with {file.size:,}"
+            problems.append(Problem(named_in(folder, name), None, problem))
+    return problems
+
+
 def with_problems(report: Verification, more: Collection[Problem]) -> Verification:
     problems = sorted({*report.problems, *more}, key=lambda p: (p.file, p.tensor or "", p.problem))
     return dataclasses.replace(report, problems=tuple(problems))

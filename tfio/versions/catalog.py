@@ -36,7 +36,7 @@ from tfio.tensors.manifest_file import PREFETCH_BYTES
 from tfio.tensors.probes import parsing, read_whole
 from tfio.tensors.published import is_bookkeeping
 from tfio.versions import numbers
-from tfio.versions.audit import differences
+from tfio.versions.audit import differences, wrong_sizes
 from tfio.versions.numbers import Numbered
 from tfio.writing import markers
 from tfio.writing.selection import listed_stat
@@ -156,7 +156,7 @@ class Base:
         try:
             if manifest.NAME in stats and (listed := read_manifest(tree.root)):
                 version = replace(version, time=listed.time, note=listed.note)
-                state, problem = DAMAGED, first_difference(listed, stats)
+                state, problem = DAMAGED, _first_difference(listed, stats)
             else:
                 state, problem = _without_manifest(self.uri, folder.number, stats)
         except _UNREADABLE as error:
@@ -191,13 +191,10 @@ def read_manifest(folder: str) -> Manifest | None:
     return None
 
 
-def first_difference(listed: Manifest, stats: Mapping[str, Stat]) -> str | None:
-    for damage in differences(listed, stats, "")[:1]:
-        return f"{damage.file}: {damage.problem}"
-    for name, file in listed.files.items():
-        if (size := stats[name].size) != file.size:
-            return f"{name}: it has {size:,} bytes, and was published with {file.size:,}"
-    return None
+def _first_difference(listed: Manifest, stats: Mapping[str, Stat]) -> str | None:
+    sizes = {name: stat.size for name, stat in stats.items()}
+    found = differences(listed, stats, "") or wrong_sizes(listed, sizes, "")
+    return f"{found[0].file}: {found[0].problem}" if found else None
 
 
 def _without_manifest(base: str, number: int, stats: Mapping[str, Stat]) -> tuple[str, str | None]:

@@ -28,7 +28,7 @@ from tfio.tensors.published import Published
 from tfio.tools.fetch import Snapshot, fetch
 from tfio.tools.verify import verify_formats
 from tfio.versions import numbers
-from tfio.versions.audit import check_signed, differences, raise_first, unsigned_files
+from tfio.versions.audit import check_signed, differences, raise_first, unsigned_files, wrong_sizes
 from tfio.versions.mirror import snapshot
 from tfio.versions.mirror.folder import Folder, seal
 from tfio.versions.mirror.inventory import Inventory
@@ -72,9 +72,11 @@ class _Download:
         manifest_uri = found.files.get(manifest.NAME)
         version = Published(uris.parent(manifest_uri)) if manifest_uri else None
         listed = version.manifest if version else None
+        sizes = {name: found.stamps[name].size or 0 for name in chosen.files}
         if listed:
             raise_first(differences(listed, found.files, found.uri))
-        sizes = {name: found.stamps[name].size or 0 for name in chosen.files}
+            # A read would notice too, but none is made if local versions have all the blocks.
+            raise_first(wrong_sizes(listed, sizes, found.uri))
         stored = {name: snapshot.write_of(stamp) for name, stamp in found.stamps.items()}
         with folder.staging(self._name, snapshot.digest(found), sizes) as stage:
             self._stage = stage
