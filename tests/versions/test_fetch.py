@@ -1,5 +1,7 @@
 """What every way of fetching a model has in common."""
 
+import ctypes
+import errno
 import itertools
 import os
 import random
@@ -12,6 +14,7 @@ from tests.support.files import tree, write
 from tests.support.proxy import s3_error
 from tests.tools.models import loaded_version, make_model, make_safetensors
 from tests.versions.support import MANIFEST, Watcher, direct_writer, model_files, once_before
+from tfio.tools.fetch import output
 
 INDEX = "model.safetensors.index.json"
 
@@ -67,6 +70,16 @@ def test_a_replacement_at_any_request_gives_no_mixture(proxy, s3_server, tmp_pat
         if not replaced:
             break
     assert outcomes == {1, 2, "refused"}
+
+
+def test_a_signal_while_space_is_reserved_stops_no_fetch(memory_root, tmp_path, monkeypatch):
+    def interrupted(*_):
+        ctypes.set_errno(errno.EINTR)
+        return -1
+
+    monkeypatch.setattr(output._libc, "fallocate", interrupted)
+    version = make_model(f"{memory_root}/1", 1)
+    assert tree(by_local_copy(memory_root, tmp_path)) == tree(version)
 
 
 def interrupt_once_withdrawn(proxy, marker, source, target):

@@ -171,6 +171,17 @@ def test_what_cannot_be_signed_is_refused(model, tmp_path):
     assert not list(tmp_path.rglob("model.sig"))
 
 
+def test_a_rewrite_of_the_same_size_and_second_stops_the_signing(s3_root):
+    def rewrite(done, total):
+        if done:
+            write(f"{s3_root}/weights", b"new")
+
+    write(f"{s3_root}/weights", b"old")
+    with pytest.raises(tfio.AbortedError):
+        tfio.sign(s3_root, TEAM.private, progress=rewrite)
+    assert tfio.listdir(s3_root) == ["weights"]
+
+
 def test_a_version_is_signed_later_only_as_it_was_published(tmp_path):
     versions = [tfio.publish(make_model(tmp_path / "export", 1), tmp_path / "base") for _ in "123"]
     tfio.sign(versions[0], TEAM.private)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
 from tfio.core.errors import Code, DataLossError
 from tfio.core.location import resolve
@@ -41,7 +40,7 @@ class Audit(Expectation):
     names: Collection[str]
     blocks_in: Callable[[str, int], Blocks]
     prefix: str = ""
-    start: str = ""  # the URI that `prefix` stands for
+    prefix_uri: str = ""
     problems: list[Problem] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)  # Damage is reported only if these hold.
@@ -64,13 +63,15 @@ class Audit(Expectation):
 
     @contextlib.contextmanager
     def noting(self, name: str) -> Iterator[None]:
-        """One problem is enough for a file."""
+        """Note a mismatch instead of raising it. Only a file's first is kept."""
         try:
             yield
         except AlteredError as error:
             self._altered.setdefault(name, error.message)
 
     def complete(self, report: Verification, progress: Progress) -> Verification:
+        """Read the blocks that nothing has read yet, and add all the problems to `report`."""
+
         def find(name: str) -> Reader | None:
             if name in self._altered:
                 return None
@@ -90,7 +91,7 @@ class Audit(Expectation):
                     if name in self._altered:
                         return
 
-        # These are known from the listing, and a hostile manifest could name very many.
+        # Files that the listing lacks are not looked up: a hostile manifest could name very many.
         lost = {problem.file for problem in self.problems}
         wanted = {*self._read, *(n for n in self.names if _begins_with(n, self.prefix))}
         with expecting(self):
@@ -113,6 +114,8 @@ def _begins_with(name: str, prefix: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Noted:
+    """A file's blocks, whose checks are reported to the audit."""
+
     audit: Audit
     name: str
     blocks: Blocks
@@ -146,8 +149,8 @@ def audit_of_part(version: Published, uri: str) -> Audit:
     if not (fetched := version.source.fetched):
         raise AlteredError(numbers.LOST_MANIFEST, version.folder)
     listed, prefix = fetched.manifest, published.name_within(uri, version.folder) or ""
-    blocks_in, start = partial(published.blocks_in, listed), uri if prefix else ""
-    return Audit(version.folder, listed.files, blocks_in, prefix, start, pins=[fetched.pin])
+    blocks_in, prefix_uri = partial(published.blocks_in, listed), uri if prefix else ""
+    return Audit(version.folder, listed.files, blocks_in, prefix, prefix_uri, pins=[fetched.pin])
 
 
 def audit_of_signed(signed: Signed, name: str = "") -> Audit:
@@ -192,9 +195,9 @@ def check_copy(version: Published, source: str, copy: str) -> None:
 def check_names(version: Published, source: str, names: Collection[str]) -> None:
     """Raise unless these are the manifest's files in `source`, the version or a folder in it."""
     if listed := version.manifest:
-        inner = published.name_within(uris.join(source, "_"), version.folder) or "_"
-        present = [inner[:-1] + name for name in names]
-        raise_first(differences(listed, present, version.folder, inner[:-1]))
+        inner = published.name_within(source, version.folder)
+        prefix = f"{inner}/" if inner else ""
+        raise_first(differences(listed, [prefix + name for name in names], version.folder, prefix))
 
 
 def read_through(sources: Collection[str]) -> None:

@@ -43,7 +43,6 @@ from tfio.writing.selection import listed_stat
 
 READY, WITHDRAWN, PRUNING = "ready", "withdrawn", "pruning"
 INCOMPLETE, DAMAGED, UNKNOWN = "incomplete", "damaged", "unknown"
-_MIRROR = ".tfio-mirror"
 _NUMBER = "(0|[1-9][0-9]{0,18})"
 _MARK = re.compile(
     rf"{re.escape(numbers.WITHDRAWN)}{_NUMBER}|{re.escape(numbers.PRUNING)}{_NUMBER}\.[0-9a-f]{{16}}"
@@ -119,7 +118,7 @@ class Base:
                 self.pruning.setdefault(int(mark[2]), []).append(mark[0])
 
     def refuse_mirror(self) -> None:
-        if _MIRROR in self.names:
+        if numbers.MIRROR_WORK in self.names:
             problem = "is a mirror's folder; name the base that the mirror follows"
             raise FailedPreconditionError(problem, self.uri)
 
@@ -198,11 +197,9 @@ def _first_difference(listed: Manifest, stats: Mapping[str, Stat]) -> str | None
 
 
 def _without_manifest(base: str, number: int, stats: Mapping[str, Stat]) -> tuple[str, str | None]:
-    """What the names alone show to be wrong, and the state that this leads to."""
-    claim, marker = (
-        files.stat_if_visible(numbers.claim_of(base, number)),
-        numbers.marker_among(stats),
-    )
+    """The state and the problem, as far as the files' names and sizes show."""
+    claim = files.stat_if_visible(numbers.claim_of(base, number))
+    marker = numbers.marker_among(stats)
     if claim and claim.size:
         return DAMAGED, numbers.LOST_MANIFEST
     if all(model.stage is Stage.VERSION for model in markers.models(stats)):

@@ -119,10 +119,10 @@ def _obtain(
         target.mkdir()
         fetch(Snapshot.of_folder(origin), target, checks=checks)
     if patterns:
-        unpacked = scan(result()).files
-        target = Path(stack.enter_context(private_folder()), Path(folder := result()).name)
-        _link(patterns.choose(unpacked, source), folder, target)
-        return str(target)
+        unpacked = result()  # Only an archive gets here with patterns.
+        links = Path(stack.enter_context(private_folder()), Path(unpacked).name)
+        _link(patterns.choose(scan(unpacked).files, source), unpacked, links)
+        return str(links)
     return result()
 
 
@@ -231,8 +231,8 @@ def _check_formats(path: str, source: str) -> None:
 def _check_part_formats(path: str, source: str, names: Collection[str], patterns: Patterns) -> None:
     """Verify each model that was wanted whole, and the other files that can be checked alone."""
     copies = {name: os.path.join(path, name) for name in names if "/." not in "/" + name}
-    unchecked = set(filter(patterns.wants, copies))
-    for model in reversed(markers.models(copies)):  # Outer ones first.
+    unchecked, models = set(filter(patterns.wants, copies)), markers.models(copies)
+    for model in reversed(models):  # Outer ones first.
         if model.stage not in (Stage.INDEX, Stage.GRAPH) or model.markers[0] not in unchecked:
             continue
         is_folder = model.stage is Stage.GRAPH
@@ -242,7 +242,7 @@ def _check_part_formats(path: str, source: str, names: Collection[str], patterns
             with contextlib.suppress(*_NO_MODEL):
                 _verify(os.path.join(path, name), source, path)
             unchecked -= {*members, *model.markers}
-    singles = {model.name for model in markers.models(copies) if model.stage is Stage.SINGLE}
+    singles = {model.name for model in models if model.stage is Stage.SINGLE}
     for name in sorted(unchecked):
         if name in singles or name.endswith(safetensors.SUFFIX):
             _check_formats(copies[name], uris.join(source, name))

@@ -56,7 +56,7 @@ def local_output(uri: uris.PathArg) -> Iterator[str]:
     if not (target := as_uri(uri)):
         raise InvalidArgumentError("the path is empty")
     target = uris.absolute(target)  # The block may change the working folder.
-    if _EXTENSION.search(uris.split(target)[1]):
+    if _EXTENSION.search(uris.split(target)[1]):  # `memory://model.keras` names a file, not a host.
         target = as_file(target)
     is_folder = _is_folder(target)
     _require_writable(uris.join(target, "output") if is_folder else target)
@@ -76,8 +76,10 @@ def local_output(uri: uris.PathArg) -> Iterator[str]:
         if os.getpid() == owner:
             shutil.rmtree(top, ignore_errors=True)
         raise
-    is_alone = path.is_dir() and os.listdir(top) == [path.name]
-    _store(*((path, target) if is_alone else (top, uris.parent(target))), is_whole=is_alone)
+    if path.is_dir() and os.listdir(top) == [path.name]:
+        _store(path, target, is_whole=True)
+    else:  # a file, or something beside the path
+        _store(top, uris.parent(target), is_whole=False)
     shutil.rmtree(top, ignore_errors=True)
 
 

@@ -188,7 +188,10 @@ def _claim_number(base: str) -> str:
 
 
 def _numbers_to_pass(claim: str) -> int:
-    """0 for the only creator of a claim. Those who see each other try different numbers next."""
+    """0 if this publisher owns the claim, and otherwise how far to move on.
+
+    Where a create is not exclusive, rivals that see each other move on by different steps.
+    """
     if not claims.is_needed(claim):
         return 0
     own = claims.write(claim)
@@ -197,7 +200,8 @@ def _numbers_to_pass(claim: str) -> int:
 
 
 def _create(claim: str, *, is_new: bool) -> bool:
-    """Without a look, a publisher that may not read gets `AbortedError` for a taken name."""
+    """False if the claim is taken. With `is_new` it is not looked up first, and a publisher that
+    may not read then gets `AbortedError` for a taken one."""
     with contextlib.suppress(AlreadyExistsError, *([AbortedError] if is_new else [])):
         with Writer(claim, "x", is_new=is_new) as writer:
             writer.append(numbers.CLAIM_WITH_MANIFEST)

@@ -22,6 +22,7 @@ CLAIM_WITH_MANIFEST = b"manifest\n"  # The claim of a version without one is emp
 # With a number, this names an empty file in the base, so that one listing shows what to serve.
 WITHDRAWN = ".tfio-withdrawn-"
 PRUNING = ".tfio-pruning-"  # The same, for what a `prune` is about to remove.
+MIRROR_WORK = ".tfio-mirror"  # A mirror's lock and unfinished folders. A server passes over it.
 LOST_MANIFEST = "it was published with a manifest, which is missing"
 
 
@@ -34,13 +35,18 @@ class Numbered:
     is_withdrawn: bool = False
 
 
+def withdrawal_mark(number: int) -> str:
+    """The name of the file in the base that shows a version to be withdrawn."""
+    return f"{WITHDRAWN}{number}"
+
+
 def versions_in(listing: Iterable[Entry]) -> list[Numbered]:
     """The numbered folders in a listing of a base, oldest first, whether complete or not."""
     entries = list(listing)
     names = {entry.name for entry in entries}
     numbers = {entry.name: number_of(entry.name) for entry in entries if entry.is_directory}
     return sorted(
-        Numbered(number, name, f"{WITHDRAWN}{number}" in names)
+        Numbered(number, name, withdrawal_mark(number) in names)
         for name, number in numbers.items()
         if number is not None
     )

@@ -80,7 +80,9 @@ def verify(
         if audit is None:
             return verify_formats(given, counter, finite)
         with expecting(audit):
-            report = _formats_if_known([audit.start or source], counter, finite, audit.is_whole)
+            report = _formats_if_known(
+                [audit.prefix_uri or source], counter, finite, audit.is_whole
+            )
         return audit.complete(report, counter)
 
 

@@ -51,7 +51,7 @@ def reinstate(uri: PathArg) -> Version | None:
 
 
 def _mark(base: str, number: int) -> str:
-    return uris.join(base, f"{numbers.WITHDRAWN}{number}")
+    return uris.join(base, numbers.withdrawal_mark(number))
 
 
 def _find(uri: PathArg) -> tuple[str, int]:

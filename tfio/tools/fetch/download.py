@@ -30,7 +30,7 @@ _OPEN_AT_ONCE = 64
 _CRC32C = CRCS["crc32c"]
 
 
-class AtHand(Protocol):
+class Reusable(Protocol):
     """Blocks of the files that the caller has already. Their size is a power of two."""
 
     block_bytes: int
@@ -63,7 +63,7 @@ class Download:
         snapshot: Snapshot,
         folder: Path,
         progress: Progress,
-        at_hand: AtHand | None,
+        reusable: Reusable | None,
         *,
         unpack: bool,
         will_sync: bool,
@@ -72,7 +72,7 @@ class Download:
         self.pins: list[Pin] = []
         self.versions: dict[str, str | None] = {}  # of the files that were read, by name
         self.crcs: dict[str, int] = {}  # by name, if they were asked for
-        self._at_hand = at_hand
+        self._reusable = reusable
         self._covered = snapshot.covered_by_open_markers()
         self._snapshot, self._folder, self._progress = snapshot, folder, progress
         self._unpack, self._will_sync, self._with_crcs = unpack, will_sync, with_crcs
@@ -80,9 +80,9 @@ class Download:
         share = transfer_budget() // self._concurrency
         # A power of two, so that no range lies across two blocks of the disk cache.
         self._range_bytes = min(1 << max(share, _SMALLEST_RANGE).bit_length() - 1, _LARGEST_RANGE)
-        if at_hand and at_hand.block_bytes > self._range_bytes:
-            self._concurrency = -(-self._concurrency * self._range_bytes // at_hand.block_bytes)
-            self._range_bytes = at_hand.block_bytes
+        if reusable and reusable.block_bytes > self._range_bytes:
+            self._concurrency = -(-self._concurrency * self._range_bytes // reusable.block_bytes)
+            self._range_bytes = reusable.block_bytes
         self._opened: list[Reader] = []
         self._buffers: list[memoryview] = []
 
@@ -157,13 +157,13 @@ class Download:
         self._progress.advance(size)
 
     def _gaps(self, name: str, offset: int, data: memoryview) -> list[tuple[int, int]]:
-        """Fill in what is at hand, and return the stretches of `data` that are left."""
-        if not (at_hand := self._at_hand):
+        """Fill in the reusable blocks, and return the stretches of `data` that are left."""
+        if not (reusable := self._reusable):
             return [(0, len(data))]
         gaps: list[tuple[int, int]] = []
-        for start in range(0, len(data), at_hand.block_bytes):
-            block = data[start : start + at_hand.block_bytes]
-            if not at_hand.fill(name, offset + start, block):
+        for start in range(0, len(data), reusable.block_bytes):
+            block = data[start : start + reusable.block_bytes]
+            if not reusable.fill(name, offset + start, block):
                 first = gaps.pop()[0] if gaps and gaps[-1][1] == start else start
                 gaps.append((first, start + len(block)))
         return gaps

@@ -9,6 +9,8 @@ import os
 from pathlib import Path
 
 _SYNC_FILE_RANGE_WRITE = 2
+# The filesystem can't reserve space, or a signal came between, as it can on tmpfs.
+_NOT_RESERVED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINTR)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -18,7 +20,7 @@ def create_file(path: Path, size: int) -> io.FileIO:
     # Not `posix_fallocate`, which writes to every block where the filesystem can't reserve.
     if size and _libc.fallocate(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(size)):
         code = ctypes.get_errno()
-        if code not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        if code not in _NOT_RESERVED:
             file.close()
             raise OSError(code, os.strerror(code), str(path))
     return file

@@ -20,7 +20,7 @@ from tfio.core.errors import (
 from tfio.io.runtime.pool import run_all
 from tfio.io.runtime.progress import SILENT, Progress
 from tfio.tensors.pins import REPLACED, Pin, confirm
-from tfio.tools.fetch.download import AtHand, Download
+from tfio.tools.fetch.download import Download, Reusable
 from tfio.tools.fetch.snapshot import Snapshot
 
 
@@ -33,7 +33,7 @@ def fetch(
     will_sync: bool = False,
     with_crcs: bool = False,
     progress: Progress = SILENT,
-    at_hand: AtHand | None = None,
+    reusable: Reusable | None = None,
 ) -> Download:
     """Copy the files into `folder`, which exists, from the disk cache if that is on.
 
@@ -45,14 +45,20 @@ def fetch(
         unpack: Turn an archive into a folder of the same name.
         will_sync: Start writing to the disk at once, which shortens the caller's sync.
         with_crcs: Compute the CRC-32C of each file as it arrives, for `crcs` of the result.
-        at_hand: Gives the blocks that need not be downloaded.
+        reusable: Gives the blocks that need not be downloaded.
 
     Raises:
         AbortedError: Another writer changed the files meanwhile.
         DataLossError: The copy is damaged. Nothing of it stays in any cache.
     """
     download = Download(
-        snapshot, folder, progress, at_hand, unpack=unpack, will_sync=will_sync, with_crcs=with_crcs
+        snapshot,
+        folder,
+        progress,
+        reusable,
+        unpack=unpack,
+        will_sync=will_sync,
+        with_crcs=with_crcs,
     )
 
     def require_unchanged() -> None:

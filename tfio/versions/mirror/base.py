@@ -34,7 +34,7 @@ def _why_none(base: str, children: list[Entry]) -> str:
     shown = ", ".join(map(repr, names[:_SHOWN])) + " and more" * (len(names) > _SHOWN)
     address = base.rstrip("/")
     if os.path.basename(address).isdecimal():
-        above = uris.hide_secrets(uris.parent(address)) or "."
+        above = uris.hide_secrets(uris.parent(address))
         return f"is one version, and holds {shown}; mirror the folder above it, {above!r}"
     if any(child.is_directory and any(map(str.isdecimal, child.name)) for child in children):
         return (

@@ -30,7 +30,7 @@ from tfio.tools.verify import verify_formats
 from tfio.versions import numbers
 from tfio.versions.audit import check_signed, differences, raise_first, unsigned_files, wrong_sizes
 from tfio.versions.mirror import snapshot
-from tfio.versions.mirror.folder import Folder, seal
+from tfio.versions.mirror.folder import Folder, make_durable
 from tfio.versions.mirror.inventory import Inventory
 from tfio.versions.mirror.reuse import LocalBlocks
 from tfio.versions.signing.keys import PublicKey
@@ -81,7 +81,7 @@ class _Download:
         with folder.staging(self._name, snapshot.digest(found), sizes) as stage:
             self._stage = stage
             # They run side by side, so the processor's work fills the waits for store and disk.
-            checks = [lambda: self._check(stage, listed), lambda: seal(stage)]
+            checks = [lambda: self._check(stage, listed), lambda: make_durable(stage)]
             if not version:
                 checks.insert(0, lambda: numbers.refuse_lost_manifest(found.uri))
             with expecting(version):
@@ -92,7 +92,7 @@ class _Download:
                     will_sync=True,
                     with_crcs=not listed,
                     progress=progress,
-                    at_hand=self._local_blocks(listed, stored) if listed else None,
+                    reusable=self._local_blocks(listed, stored) if listed else None,
                 )
             self.is_checked = True
             crcs = _crcs_in(listed) if listed else fetched.crcs

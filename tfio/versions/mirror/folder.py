@@ -22,10 +22,9 @@ from tfio.core.errors import AbortedError, AlreadyExistsError, FailedPreconditio
 from tfio.io.runtime.context import clock
 from tfio.tensors.published import MIRROR_RECORD as RECORD
 from tfio.versions.mirror.inventory import Inventory
-from tfio.versions.numbers import marker_among, number_of
+from tfio.versions.numbers import MIRROR_WORK, marker_among, number_of
 from tfio.writing.swap import swap, sync, sync_tree
 
-_WORK = ".tfio-mirror"  # Not a number, so a server passes over it.
 _STAGED, _DISCARDED, _LEFT, _EMPTYING = "staged-", "discarded-", "left-", "emptying-"
 _RECORD_DRAFT = "record-"
 _NO_RENAME = (errno.EXDEV, errno.ENOSYS, errno.EOPNOTSUPP)
@@ -49,7 +48,7 @@ class Folder:
     def __init__(self, path: Path, base: str) -> None:
         self.path = path
         self._base = base
-        self._work = path / _WORK
+        self._work = path / MIRROR_WORK
         self._stage: Path | None = None
 
     def create(self) -> None:
@@ -112,7 +111,7 @@ class Folder:
 
     @contextlib.contextmanager
     def staging(self, name: str, digest: str, sizes: dict[str, int]) -> Iterator[Path]:
-        """A new folder to fill, `seal` and `install`. What is left there is discarded."""
+        """A new folder to fill, `make_durable` and `install`. What is left there is discarded."""
         stage = self._stage = self._fresh_path(_STAGED)
         try:
             stage.mkdir()
@@ -127,7 +126,7 @@ class Folder:
             self._discard(self._stage)
 
     def install(self, stage: Path, name: str) -> None:
-        """Put a sealed folder in place, instead of our earlier version of that name if any."""
+        """Put a durable folder in place, instead of our earlier version of that name if any."""
         target = self.path / name
         if self.is_foreign(name):
             raise AlreadyExistsError("something else took this name meanwhile", str(target))
@@ -195,7 +194,7 @@ class Folder:
         version.rmdir()
 
 
-def seal(stage: Path) -> None:
+def make_durable(stage: Path) -> None:
     """Let a server that runs as any user read a staged version, and sync it."""
     for path in (stage, *stage.rglob("*")):
         _make_readable(path)

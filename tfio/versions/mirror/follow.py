@@ -235,7 +235,8 @@ def _without_frames(error: Exception) -> Error:
 
 
 def _first_inventory(path: Path, record: Record) -> Inventory | None:
-    """For a version that has none. One with a manifest is rebuilt from its own blocks instead."""
+    """For a version whose record has no inventory. None if it is damaged, or has a manifest: that
+    one is fetched again, which reuses its sound blocks."""
     with contextlib.suppress(DataLossError, UnimplementedError, OSError):
         sizes = {name: (path / name).stat().st_size for name in record.sizes}
         if sizes == record.sizes and manifest.NAME not in sizes:

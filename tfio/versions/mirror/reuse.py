@@ -13,11 +13,13 @@ from tfio.tensors.published import Published, blocks_in
 
 
 class LocalBlocks:
-    """Fills in a version that is being downloaded, except in the files that are to be `fetched`."""
+    """Fills in the version `wanted` from those in `folders`, except for the `refetched` files."""
 
-    def __init__(self, wanted: Manifest, folders: Iterable[Path], fetched: Collection[str]) -> None:
+    def __init__(
+        self, wanted: Manifest, folders: Iterable[Path], refetched: Collection[str]
+    ) -> None:
         self.block_bytes = wanted.sha256_block_bytes
-        self._wanted, self._fetched = wanted, fetched
+        self._wanted, self._refetched = wanted, refetched
         self._places: dict[bytes, dict[Path, int]] = {}  # by digest: an offset in each file
         for folder in folders:
             for name, file in _files_in(folder, self.block_bytes):
@@ -30,7 +32,7 @@ class LocalBlocks:
         return file.sha256[start : start + SHA256_BYTES]
 
     def fill(self, name: str, offset: int, block: memoryview) -> bool:
-        if name in self._fetched or not (file := self._wanted.files.get(name)):
+        if name in self._refetched or not (file := self._wanted.files.get(name)):
             return False
         for path, at in self._places.get(self._digest(file, offset), {}).items():
             # The copy may have been damaged or removed.

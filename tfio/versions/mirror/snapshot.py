@@ -55,5 +55,5 @@ def digest(snapshot: Snapshot) -> str:
 
 
 def write_of(stamp: Stamp) -> str:
-    """It differs once the file is rewritten."""
+    """Text that names one write of a file, and so differs once it is rewritten."""
     return f"{stamp.size} {stamp.version or stamp.mtime_ns}"

@@ -22,8 +22,8 @@ from tfio.tensors.layouts.saved_model import FINGERPRINT, GRAPH_FILES
 from tfio.versions import catalog, numbers
 from tfio.versions.catalog import DAMAGED, INCOMPLETE, READY, Base, Version
 from tfio.versions.pruning.kept import Keeper
-from tfio.versions.pruning.uploads import ABANDONED_SECONDS
 from tfio.writing import switch
+from tfio.writing.replacement import ABANDONED_SECONDS
 from tfio.writing.trees import rmtree
 
 _ATTEMPTS = 10
@@ -54,11 +54,11 @@ def prune_base(
 
 
 def _counted(base: Base, versions: list[Version], keeper: Keeper) -> list[Version]:
-    """The versions on whose account older ones may go. Empty if there is nothing to remove."""
+    """The versions that count towards `keep`. Empty if there is nothing to remove."""
     ready = {v.number: v for v in versions if base.with_marks(v).state == READY}
     newest_first = {version.uri: version for version in reversed(ready.values())}
-    if len(ready) < keeper.count or [*ready][-keeper.count] == versions[0].number:
-        return []
+    if len(ready) < keeper.count or list(ready)[-keeper.count] == versions[0].number:
+        return []  # None is older than those to keep, so none need be verified.
     return [newest_first[uri] for uri in keeper.choose(newest_first)]
 
 
@@ -84,7 +84,10 @@ def _leads_into(link: str, folder: str) -> bool:
 
 
 def _is_abandoned(base: Base, version: Version, is_old: bool) -> bool:
-    """Whether an incomplete version is an upload that nobody will finish, and is no evidence."""
+    """Whether an incomplete version is an upload that nobody will finish.
+
+    One that is withdrawn, or lacks only its marker, stays for inspection until it `is_old`.
+    """
     with ignoring(Code.NOT_FOUND, Code.PERMISSION_DENIED):
         tree = scan(version.uri, to_copy=False)
         stats = catalog.stats_of(tree)
@@ -127,7 +130,8 @@ def _is_idle(stats: Iterable[Stat]) -> bool:
 
 
 def _mark(base: str, doomed: list[Version], counted: list[Version]) -> bool:
-    """Announce the removal. It is off if a version that counts has been rolled back meanwhile."""
+    """Mark the versions that are to go. If one that counts has been withdrawn or removed meanwhile,
+    take the marks back and return False."""
     token = clock().token(8)
     marks: list[str] = []
 
@@ -166,12 +170,12 @@ def _clear_marks(base: Base) -> None:
     """Remove those of versions that are gone, and those of a prune that was killed too early."""
     present = {folder.number: uris.join(base.uri, folder.name) for folder in base.folders}
 
-    def is_spent(number: int, name: str) -> bool:
+    def is_stale(number: int, name: str) -> bool:
         if number not in present:
             return True
         stat = files.stat_if_present(uris.join(base.uri, name))
         return bool(stat and _is_idle([stat]) and numbers.has_marker(present[number]))
 
-    spent = [name for n, names in base.pruning.items() for name in names if is_spent(n, name)]
-    spent += [f"{numbers.WITHDRAWN}{number}" for number in base.withdrawn.difference(present)]
-    switch.remove_all(base.uri, spent)
+    stale = [name for n, names in base.pruning.items() for name in names if is_stale(n, name)]
+    stale += map(numbers.withdrawal_mark, base.withdrawn.difference(present))
+    switch.remove_all(base.uri, stale)

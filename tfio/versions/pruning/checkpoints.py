@@ -57,7 +57,7 @@ def _prefix_of(path: str) -> str:
 
 
 class _TrainingFolder:
-    """Its state file, and then its listing. Checkpoints go by their prefix within it."""
+    """A folder's state file, and a listing taken after it. A checkpoint's name is its prefix."""
 
     def __init__(self, folder: str) -> None:
         self.folder, uri = folder, uris.join(folder, state.FILE_NAME)
@@ -102,7 +102,10 @@ class _TrainingFolder:
         return {file: stat for file, stat in zip(own, stats, strict=True) if stat}
 
     def files_to_remove(self, counted: list[str], outdated: list[str]) -> _Files:
-        """A checkpoint that has been written again since it was outdated stays."""
+        """Those of the outdated checkpoints, and of any that a killed prune had marked.
+
+        A checkpoint that has been written again since it was outdated stays.
+        """
         cutoffs = {}
         for name in sorted(set(self.marked).difference(self._named, counted)):
             if mark := files.stat_if_present(self.uri_of(PRUNING + name)):
@@ -150,6 +153,6 @@ def _remove(
     going = {name: stats for name, stats in doomed.items() if name not in named}
     replaced = run_all(lambda stats: remove_versions(run.folder, stats), going.values(), _AT_ONCE)
     # The mark of a checkpoint that is still named may be that of a prune which is running.
-    spent = {*doomed, *(name for name in run.marked if name not in run.history)}
-    switch.remove_all(run.folder, [PRUNING + name for name in spent])
+    stale = {*doomed, *(name for name in run.marked if name not in run.history)}
+    switch.remove_all(run.folder, [PRUNING + name for name in stale])
     return {name: going[name] for name, stays in zip(going, replaced, strict=True) if not stays}

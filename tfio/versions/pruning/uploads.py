@@ -11,13 +11,16 @@ from tfio.core.interface import implements
 from tfio.core.location import resolve
 from tfio.io.layers.calls import run_once
 from tfio.io.runtime.context import clock
+from tfio.writing.replacement import ABANDONED_SECONDS
 
-ABANDONED_SECONDS = 24 * 3600
 _log = logging.getLogger("tfio")
 
 
 def abort_uploads(folder: str, is_of_model: Callable[[str], bool], dry_run: bool) -> list[str]:
-    """The URIs that they were for. Other files, such as logs, may well be open for days."""
+    """Abort the abandoned uploads of a model's files, and return the URIs of those files.
+
+    Other files, such as logs, may well be open for days.
+    """
     location, found = resolve(folder), set()
     latest = (clock().time() - ABANDONED_SECONDS) * 1e9
 

@@ -28,6 +28,7 @@ from tfio.tensors.published import (
     is_bookkeeping,
     number_of_folder,
 )
+from tfio.tools.fetch import Stamp
 from tfio.versions import numbers
 from tfio.versions.hashing import describe
 from tfio.versions.signing.keys import Key, PrivateKey
@@ -109,9 +110,9 @@ def _matching_manifest(folder: str, listed: Manifest, found: Mapping[str, Listed
     return data
 
 
-def _stamps(entries: Mapping[str, Entry]) -> dict[str, object]:
+def _stamps(entries: Mapping[str, Entry]) -> dict[str, Stamp]:
     return {
-        name: (entry.size, entry.mtime_ns, entry.version)
+        name: Stamp.of(entry)
         for name, entry in entries.items()
         if name not in BOOKKEEPING and not name.endswith("/") and not name.startswith(_GIT_FOLDER)
     }

@@ -112,7 +112,7 @@ def _has_name_starting(signed: Signed, prefix: str) -> bool:
 
 
 def _children(signed: Signed, folder: str) -> Iterator[Entry]:
-    """A table of all folders could be a thousand times the size of a list of deep names."""
+    """Found by bisection: for deep names, a table of all folders could be far larger than they."""
     names, prefix = signed.sorted_names, uris.join(folder, "")
     at = bisect.bisect_left(names, prefix)
     while at < len(names) and names[at].startswith(prefix):
