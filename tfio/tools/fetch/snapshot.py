@@ -86,7 +86,8 @@ class Snapshot:
         """The files that are no marker, and are yet to be opened while all their markers are."""
         if not self.opened:
             return set()
-        covered, exposed = set(), set(self.opened)
+        covered: set[str] = set()
+        exposed = set(self.opened)
         for marker, members in markers.dependents(self.files).items():
             (covered if marker in self.opened else exposed).update([marker, *members])
         return covered - exposed
