@@ -40,6 +40,7 @@ def _exit_on_sigterm(status: int) -> Iterator[None]:
     try:
         yield
     except _Terminated:
+        before = signal.SIG_IGN  # Or a second one, as `timeout` sends, would change the status.
         raise click.exceptions.Exit(status) from None
     finally:
         signal.signal(signal.SIGTERM, before)
