@@ -52,6 +52,15 @@ def test_a_bad_variable_is_named(monkeypatch, tmp_path):
         tfio.exists("http://127.0.0.1:2/file")
 
 
+@pytest.mark.parametrize(
+    "name, text, advice",
+    [("deadline", "120 s", "seconds, with no unit"), ("concurrency", "8.5", "a whole number")],
+)
+def test_a_bad_number_gets_advice(name, text, advice):
+    with pytest.raises(tfio.InvalidArgumentError, match=advice):
+        tfio.configure(**{name: text})
+
+
 def test_secrets_are_hidden():
     tfio.configure("s3", secret_key="hunter2", endpoint="http://me:hunter2@127.0.0.1:9")
     assert "hunter2" not in repr(effective_settings("s3"))

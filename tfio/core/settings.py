@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
@@ -105,10 +106,10 @@ def parse_size(text: str) -> int:
 
 
 def parse_seconds(text: str) -> float:
-    seconds = float(text)
-    if not 0 < seconds < math.inf:
-        raise ValueError("expected a positive number")
-    return seconds
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    raise ValueError("expected a positive number of seconds, with no unit")
 
 
 def parse_flag(text: str) -> bool:
@@ -124,9 +125,10 @@ def parse_flag(text: str) -> bool:
 
 
 def _parse_count(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError("expected 1 or more")
-    return int(text)
+    with contextlib.suppress(ValueError):
+        if (count := int(text)) >= 1:
+            return count
+    raise ValueError("expected a whole number, 1 or more")
 
 
 def _parse_folder(text: str) -> str | None:
