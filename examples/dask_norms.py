@@ -1,4 +1,4 @@
-"""The norm of every tensor of a checkpoint, on a Dask cluster. No byte is fetched twice.
+"""The norm of every tensor of a checkpoint, on a Dask cluster. Each task reads one part.
 
 pip install "dask[distributed]"
 python examples/dask_norms.py s3://bucket/model [SCHEDULER_ADDRESS]
