@@ -1,6 +1,7 @@
 import signal
 
 import tfio
+from tests.cli.running import fails
 from tests.support import forks
 
 SIGNALLED_AGAIN_AT_EXIT = """
@@ -20,3 +21,8 @@ def test_a_second_sigterm_does_not_change_the_status_of_a_watch(tmp_path):
         assert mirror.stdout.readline() == "added 1\n"
         mirror.send_signal(signal.SIGTERM)
         assert mirror.wait() == 0
+
+
+def test_an_interval_with_a_unit_is_refused_in_whole_sentences(tmp_path):
+    said = fails("mirror", tmp_path / "base", tmp_path / "served", "--watch", "30s")
+    assert "seconds, with no unit. See 'tfio mirror --help'." in said

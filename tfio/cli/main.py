@@ -67,7 +67,9 @@ def _report(error: Exception) -> None:
     if isinstance(error, click.exceptions.NoArgsIsHelpError):
         error.show()
     elif isinstance(error, click.UsageError) and error.ctx:
-        output.warn(f"{error.format_message()} See '{error.ctx.command_path} --help'.")
+        message = error.format_message()
+        stop = "" if message.endswith((".", "?", "?)")) else "."
+        output.warn(f"{message}{stop} See '{error.ctx.command_path} --help'.")
     elif isinstance(error, click.ClickException):
         output.warn(error.format_message())
     else:
