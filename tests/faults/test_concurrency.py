@@ -114,7 +114,7 @@ def test_throttling_in_two_folders_lowers_it_for_all_that_they_share(clock):
 
 @pytest.mark.exhaustive  # It needs a link that takes real time.
 def test_a_load_opens_more_connections_where_each_is_slow(proxy, monkeypatch):
-    monkeypatch.setattr("tfio.io.read.ranges._LARGEST_REQUEST", 256 << 10)
+    monkeypatch.setattr("tfio.io.read.ranges._FIRST_REQUEST", 256 << 10)
     monkeypatch.setattr("tfio.io.read.ranges._SMALLEST_REQUEST", 256 << 10)
     with tfio.open(path := f"{proxy.root}/file", "wb") as file:
         file.write(bytes(24 << 20))

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("fresh_context")
 @pytest.fixture(params=[True, False], ids=["native", "python"])
 def get(request, monkeypatch):
     steps, step = [], fill.Fill.step
-    monkeypatch.setattr(fill.Fill, "step", lambda self: steps.append(None) or step(self))
+    monkeypatch.setattr(fill.Fill, "step", lambda *given: steps.append(None) or step(*given))
     if not request.param:
         for module in (channels, fill):
             monkeypatch.setattr(module, "library", lambda: None)

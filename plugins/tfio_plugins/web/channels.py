@@ -96,7 +96,7 @@ class Channel:
         transfer, total = self.transfer, len(head)
         fill = Fill(self.fileno(), buffers, head, self._native)
         try:
-            while (count := fill.step()) != ENDED:
+            while (count := fill.step(transfer.flowing_seconds)) != ENDED:
                 total += count
                 transfer.received += count
                 if total == size:
@@ -230,7 +230,7 @@ class _TlsChannel(Channel):
 
     def _receive(self, buffer: memoryview, *, fill: bool) -> int | None:
         if fill and self._native:
-            count = Fill(self.fileno(), [buffer], b"", self._native).step()
+            count = Fill(self.fileno(), [buffer], b"", self._native).step(0)
             if count != ENDED:
                 return count or None
         read: Any = self._socket.read  # Given a buffer, it returns a count.

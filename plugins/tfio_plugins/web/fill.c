@@ -10,6 +10,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 
 enum { SSL_ERROR_WANT_READ = 2, MAX_CALL_MS = 50, MAX_BUFFERS = 1024, ENDED = -1 };
+enum { FLOWING_BYTES = 256 << 10 }; /* In MAX_CALL_MS. */
 
 struct openssl {
     int (*read)(void *ssl, void *buffer, int size);
@@ -68,7 +69,7 @@ static ssize_t receive(struct fill *fill) {
         return count;
     }
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
-    fill->error = count ? errno : 0;
+    if (count < 0) fill->error = errno; /* The socket tells it only once. */
     return ENDED;
 }
 
@@ -96,11 +97,17 @@ static ssize_t decrypt(struct fill *fill) {
     return count;
 }
 
-/* Returns early on a signal, and rather than wait past MAX_CALL_MS, so that the caller can notice
- * a stall. */
-EXPORTED ssize_t tfio_fill(struct fill *fill) {
+/* Returns after MAX_CALL_MS unless the bytes are flowing, so that the caller can notice a stall. */
+EXPORTED ssize_t tfio_fill(struct fill *fill, int flowing_ms) {
+    long long last_start = now_ms() + flowing_ms - MAX_CALL_MS * 3 / 4;
+    ssize_t total = 0, count;
     place_head(fill);
-    return fill->ssl ? decrypt(fill) : receive(fill);
+    do {
+        count = fill->ssl ? decrypt(fill) : receive(fill);
+        if (count == ENDED) return total ? total : ENDED;
+        total += count;
+    } while (count >= FLOWING_BYTES && fill->buffer_count && now_ms() < last_start);
+    return total;
 }
 
 EXPORTED int tfio_unread(const struct fill *fill) {

@@ -63,9 +63,12 @@ class Fill:
         self._state = _State(address, len(self._exports), head, len(head), fd, *tls)
         self._reference = ctypes.byref(self._state)
 
-    def step(self) -> int:
-        """How much arrives in a moment, which may be nothing, or `ENDED`. `head` is not counted."""
-        return self._step(self._reference)  # type: ignore[no-any-return]
+    def step(self, flowing_seconds: float) -> int:
+        """How much arrives in a moment, which may be nothing, or `ENDED`. `head` is not counted.
+
+        While bytes arrive quickly, it goes on for up to `flowing_seconds`.
+        """
+        return self._step(self._reference, int(flowing_seconds * 1000))  # type: ignore[no-any-return]
 
     def unread(self) -> int:
         """The bytes in the socket's queue."""

@@ -14,6 +14,7 @@ from tfio.io.runtime.pool import allow_requests
 
 _MIN_REQUESTS = 2
 _PERIOD_SECONDS = 0.12
+_LONGEST_REPORT_SECONDS = 0.3  # Of a longer one, only so much counts towards the current period.
 _MIN_TRANSFER_SECONDS = 2.0  # New connections cost more than they could save in a shorter transfer.
 _TRIAL_SECONDS = 2.0
 _COOLDOWN_SECONDS = 5.0
@@ -52,6 +53,8 @@ class AdaptiveLimit:
         self._tolerated, self._throttled_prefix = math.inf, ""
         self._since = self._bytes = self._seconds = 0.0
         self._busy_since = self._best_rate = 0.0  # For each request, since the bucket was idle.
+        self.is_measured = False  # Whether it has ever been busy for a whole period.
+        self.are_connections_fast = False  # When it last was.
 
     def value(self, folder: str) -> int:
         before = self._before_trial
@@ -93,12 +96,15 @@ class AdaptiveLimit:
                 self._bytes = self._seconds = self._best_rate = 0
             self._reported_at = now
             elapsed = now - self._since
-            within = min(seconds, elapsed)
+            within = min(seconds, max(elapsed, _LONGEST_REPORT_SECONDS))
             self._bytes += size * within / seconds
             self._seconds += within
             if elapsed >= _PERIOD_SECONDS:
+                requests, throughput = self._seconds / elapsed, self._bytes / elapsed
+                if requests >= self._limit / 2:
+                    self.is_measured = True
+                    self.are_connections_fast = throughput / requests >= _CAPPED_RATE
                 if self._bytes and now >= self._next_trial_at:
-                    requests, throughput = self._seconds / elapsed, self._bytes / elapsed
                     self._adapt(_Period(self._limit, requests, throughput, now))
                 self._since, self._bytes, self._seconds = now, 0, 0
 

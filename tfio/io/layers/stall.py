@@ -13,6 +13,7 @@ from tfio.io.runtime.context import clock
 from tfio.io.runtime.jobs import raise_if_stopped
 
 CHECK_SECONDS = 0.05  # No socket call waits for longer, so progress is checked this often.
+_FLOWING_SECONDS = 0.15
 _STALL_CHECK_SECONDS = 0.25
 _MIN_PROGRESS_BYTES = 1024  # Less than this in a stall timeout counts as a stall.
 _MAX_HEADER_BYTES = 16 << 10
@@ -73,6 +74,13 @@ class Transfer:
     def is_slow(self) -> bool:
         """Whether its connection is much slower than others, and should not be used again."""
         return self._timer is not None and self._timer.is_slow
+
+    @property
+    def flowing_seconds(self) -> float:
+        """How long a body that arrives quickly may go between checks, since each takes the GIL."""
+        request = current_request.get()
+        is_measured = request and request.bucket.limit.is_measured
+        return min(_FLOWING_SECONDS, self._timeout / 2) if is_measured else self.wait_seconds
 
     def start(self) -> None:
         """Note that it is connected, and about to send."""

@@ -16,6 +16,7 @@ from typing import NamedTuple, Protocol
 from tfio.core.errors import OutOfRangeError
 from tfio.core.settings import CONCURRENCY
 from tfio.io.layers.bucket import folder_of, limit_for
+from tfio.io.layers.readable import LARGEST_PRIVATE_READ
 from tfio.io.read.file_version import FileVersion
 from tfio.io.read.running_checksum import RunningChecksum
 from tfio.io.runtime.buffers import DISCARDED
@@ -23,8 +24,11 @@ from tfio.io.runtime.context import current_context
 from tfio.io.runtime.pool import run_adaptively, run_all
 
 _SMALLEST_REQUEST = 2 << 20
-_LARGEST_REQUEST = 16 << 20
 _FIRST_REQUEST = 12 << 20
+_LAST_REQUEST = 32 << 20  # At most, since the whole read waits for the slowest of these.
+_LARGEST_REQUEST = 128 << 20
+_STORE_BLOCK = 1 << 20  # Stores read and verify whole blocks, so requests should not share one.
+_USUAL_PARTS = 4  # into which a waiting request is split, at most
 _LOCAL_REQUEST = 4 << 20
 # Reading across a gap this small costs less than another request.
 REMOTE_GAP = 128 << 10
@@ -74,13 +78,9 @@ class _Request:
     def size(self) -> int:
         return sum(map(len, self.buffers))
 
-    @property
-    def most_parts(self) -> int:
-        return max(1, self.size // _SMALLEST_REQUEST)
-
-    def split(self, size: int) -> list[_Request]:
-        """Equal parts of about `size` bytes."""
-        count = min(self.most_parts, max(1, round(self.size / size)))
+    def split(self, count: int) -> list[_Request]:
+        """So many equal parts, or fewer if they would be too small."""
+        count = min(count, max(1, self.size // _SMALLEST_REQUEST))
         offsets = itertools.accumulate(map(len, self.buffers), initial=self.offset)
         ranges = list(map(Range, offsets, self.buffers))
         parts = _plan(self.source, ranges, itertools.repeat(-(-self.size // count)), gap=0)
@@ -102,16 +102,15 @@ class _Backlog:
             if request := self._take():
                 work(request)
 
-        most = sum(request.most_parts for request in self._waiting)
-        run_adaptively(run_next, range(most), self._limit)
+        while self._waiting:
+            run_adaptively(run_next, range(_USUAL_PARTS * len(self._waiting)), self._limit)
 
     def _take(self) -> _Request | None:
         limit = self._limit()
         with self._lock:
-            if limit > self._planned_for:
+            if (factor := limit // self._planned_for) > 1:
                 self._planned_for = limit
-                size = _even_request_size(sum(request.size for request in self._waiting), limit)
-                self._waiting = deque(part for each in self._waiting for part in each.split(size))
+                self._waiting = deque(part for each in self._waiting for part in each.split(factor))
             return self._waiting.popleft() if self._waiting else None
 
 
@@ -160,10 +159,10 @@ def _read(jobs: list[tuple[FileVersion, list[Range]]], run: Callable[[_Request],
     try:
         # Concurrent reads share the bandwidth, so each needs fewer requests.
         share = -(-limit() // max(1, len(under_way)))
-        sizes: Iterator[int] = itertools.repeat(_even_request_size(total, share))
-        # Other plugins read through a private buffer, which a longer request would not fit.
         if all(source.location.filesystem.cooperative for source, _ in jobs):
-            sizes = _short_first(total, share) or sizes
+            sizes = _tapering(total, share, all(each.are_connections_fast for each, _ in limits))
+        else:
+            sizes = _even(total, share, LARGEST_PRIVATE_READ)
         requests = _plan_all(jobs, sizes, REMOTE_GAP)
         if len(requests) > limit():
             _Backlog(requests, limit).run(run)
@@ -179,23 +178,27 @@ def _plan_all(
     return [request for job in jobs for request in _plan(*job, sizes, gap)]
 
 
-def _even_request_size(total: int, concurrency: int) -> int:
-    """A size that gives every connection as many requests, so that they finish together."""
-    rounds = max(1, -(-total // (concurrency * _LARGEST_REQUEST)))
-    return max(_SMALLEST_REQUEST, -(-total // (concurrency * rounds)))
+def _even(total: int, concurrency: int, largest: int) -> Iterator[int]:
+    """Sizes that give every connection as many requests, so that they finish together."""
+    rounds = max(1, -(-total // (concurrency * largest)))
+    size = max(_SMALLEST_REQUEST, -(-total // (concurrency * rounds)))
+    return itertools.repeat(size + -size % _STORE_BLOCK if size > _FIRST_REQUEST else size)
 
 
-def _short_first(total: int, concurrency: int) -> Iterator[int] | None:
-    """Sizes for as many requests as even ones would make, with a shorter first round, if any.
+def _tapering(total: int, concurrency: int, are_connections_fast: bool) -> Iterator[int]:
+    """Sizes for few requests, since each holds the GIL for a while. A round takes half of the rest.
 
-    Where each connection is slow, more are opened, but they can share only the later rounds.
+    A short round comes first unless the connections are known to be fast. If they turn out slow,
+    more are opened, and those can share only the later rounds.
     """
-    even = _even_request_size(total, concurrency)
-    later = concurrency * (-(-total // (concurrency * even)) - 1)
-    if later <= 0 or even <= _FIRST_REQUEST:
-        return None
-    rest = -(-(total - concurrency * _FIRST_REQUEST) // later)
-    return itertools.chain([_FIRST_REQUEST] * concurrency, itertools.repeat(rest))
+    if not are_connections_fast and total > concurrency * (_FIRST_REQUEST + 2 * _SMALLEST_REQUEST):
+        yield from itertools.repeat(_FIRST_REQUEST, concurrency)
+        total -= concurrency * _FIRST_REQUEST
+    while total > concurrency * _LAST_REQUEST:
+        size = min(_LARGEST_REQUEST, total // (2 * concurrency * _STORE_BLOCK) * _STORE_BLOCK)
+        yield from itertools.repeat(size, concurrency)
+        total -= concurrency * size
+    yield from _even(total, concurrency, _LAST_REQUEST)
 
 
 def _plan(
