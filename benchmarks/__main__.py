@@ -3,10 +3,12 @@
 import argparse
 import contextlib
 import json
+import mmap
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import numpy as np
 from benchmarks import report
 from benchmarks.comparisons import COMPARISONS, Comparison
 from benchmarks.link import Link, shaped
+from benchmarks.measure import READY
 from tests.support import servers
 
 _STAY_ON_LOOPBACK = {
@@ -25,17 +28,35 @@ _STAY_ON_LOOPBACK = {
 }
 
 
-def _python(environment: dict[str, str], module: str, *arguments: str) -> str:
+def _python(environment: dict[str, str], module: str, *arguments: str, megabytes: int = 0) -> str:
+    """Run a module, and return its last line.
+
+    A virtual machine gives idle memory back to its host, and pays to use it again. So that many
+    megabytes are kept in use until the module is ready to be timed.
+    """
+    memory = np.empty(megabytes << 20, np.uint8)
+    memory[:: mmap.PAGESIZE] = 1
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-    finished = subprocess.run(
-        [sys.executable, "-m", module, *arguments],
-        env=inherited | _STAY_ON_LOOPBACK | environment,
-        capture_output=True,
-        text=True,
-    )
-    if finished.returncode:
-        sys.exit(f"{module} {' '.join(arguments)} failed:\n{finished.stderr}")
-    return finished.stdout
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(
+            [sys.executable, "-m", module, *arguments],
+            env=inherited | _STAY_ON_LOOPBACK | environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+        ) as process,
+    ):
+        line = ""
+        for line in process.stdout:
+            if line.strip() == READY:
+                del memory
+                print(file=process.stdin, flush=True)
+        if process.wait():
+            errors.seek(0)
+            sys.exit(f"{module} {' '.join(arguments)} failed:\n{errors.read()}")
+    return line
 
 
 @contextlib.contextmanager
@@ -62,12 +83,12 @@ def _stage(comparison: Comparison, data: Path) -> Iterator[dict[Link, dict[str, 
 
 
 def _measure(
-    job: str | float, data: Path, environment: dict[str, str], warm_megabytes: int
+    comparison: Comparison, job: str | float, data: Path, environment: dict[str, str]
 ) -> dict[str, float]:
     if isinstance(job, float):
-        return {"seconds": job}
-    words = [str(warm_megabytes), *(word.format(data=data) for word in job.split())]
-    return json.loads(_python(environment, "benchmarks.measure", *words).splitlines()[-1])
+        return {comparison.ratio_of: job}
+    words, warm = [word.format(data=data) for word in job.split()], comparison.warm_megabytes
+    return json.loads(_python(environment, "benchmarks.measure", *words, megabytes=warm))
 
 
 def _paired_ratios(
@@ -86,13 +107,11 @@ def _compare(
     samples: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
     with _stage(comparison, data) as environments:
         # The first reader would pay for filling the page cache, so that run is not counted.
-        _measure(comparison.ours, data, environments[comparison.link], 0)
+        _measure(comparison, comparison.ours, data, environments[comparison.link])
         for run in range(runs):
             for name, job in list(contenders.items())[:: -1 if run % 2 else 1]:
                 link = comparison.peer_links.get(name, comparison.link)
-                samples[name].append(
-                    _measure(job, data, environments[link], comparison.warm_megabytes)
-                )
+                samples[name].append(_measure(comparison, job, data, environments[link]))
     for name, taken in samples.items():
         print(f"  {name}:", *(f"{sample[comparison.shown]:.2f}" for sample in taken))
     return {

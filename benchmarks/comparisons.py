@@ -25,13 +25,13 @@ class Comparison:
     charted: bool = field(default=False, kw_only=True)
     shows_bytes: bool = field(default=False, kw_only=True)  # fetched, beside the time
     ratio_of: str = field(default="seconds", kw_only=True)
-    # Touched and freed before each run. The default is a model, and its copy in the page cache.
+    # Freed just before each run. The default is a model, and its copy in the page cache.
     warm_megabytes: int = field(default=3000, kw_only=True)
 
     @property
     def shown(self) -> str:
         """Which time the table has."""
-        return "processor_seconds" if self.ratio_of == "processor_seconds" else "seconds"
+        return "seconds" if self.ratio_of == "bytes_read" else self.ratio_of
 
 
 _LARGE_URI = "s3://bucket/large/variables/variables"
@@ -81,14 +81,14 @@ def _ten_times(name: str, title: str, job: str, small: str, large: str) -> Compa
 
 
 COMPARISONS = [
-    Comparison("s3", "`load_checkpoint`, S3", ["large"], _LARGE, _CLIENTS, 1.1, charted=True),
+    Comparison("s3", "`load_checkpoint`, S3", ["large"], _LARGE, _CLIENTS, 0.85, charted=True),
     Comparison(
         "s3-tls",
         "`load_checkpoint`, S3, TLS",
         ["large"],
         _LARGE,
         _CLIENTS,
-        1.1,
+        0.95,
         "tls",
         charted=True,
     ),
@@ -334,7 +334,13 @@ COMPARISONS = [
     ),
     *(
         Comparison(
-            f"{name}-{delay}ms", f"{title}, {delay} ms", ["large"], job, peers, link=Link(delay)
+            f"{name}-{delay}ms",
+            f"{title}, {delay} ms",
+            ["large"],
+            job,
+            peers,
+            0.5 if job == _BRIDGE_LOAD and delay == 100 else None,
+            link=Link(delay),
         )
         for delay in (5, 100)
         for name, title, job, peers in [
@@ -356,11 +362,13 @@ COMPARISONS = [
     *(
         Comparison(
             f"processor-{server}",
-            f"`load_checkpoint` again, open connections, {server.upper()}",
+            f"GIL time for a GB of `load_checkpoint`, {server.upper()}",
             ["large"],
             f"processor.load_checkpoint {_LARGE_URI}",
-            {"tfio, the first load": _LARGE},
-            server=server,
+            {"the time allowed": 0.07},
+            1.0,
+            server,
+            ratio_of="gil_seconds_per_gb",
         )
         for server in ("http", "tls")
     ),

@@ -3,16 +3,16 @@
 import gc
 import importlib
 import json
-import mmap
 import re
 import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 import tfio
+
+READY = "Press Enter to start."
 
 
 def _peak_bytes(pid: int) -> int:
@@ -25,18 +25,18 @@ def _loopback_bytes() -> int:
     return int(psutil.net_io_counters(pernic=True)["lo"].bytes_recv)
 
 
-def _settle(megabytes: int) -> None:
+def _settle() -> None:
     """Remove costs that the measured code does not cause."""
     gc.collect()  # Imports leave a full collection due.
-    # A virtual machine gives idle memory back to its host, and pays to use it again.
-    np.empty(megabytes << 20, np.uint8)[:: mmap.PAGESIZE] = 1
-    Path("/proc/self/clear_refs").write_text("5")  # Forget that peak.
+    print(f"\n{READY}", flush=True)
+    sys.stdin.readline()
+    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak of the preparations.
 
 
-def main(warm_megabytes: str, job: str, *arguments: str) -> None:
+def main(job: str, *arguments: str) -> None:
     module, _, name = job.partition(".")
     work = getattr(importlib.import_module(f"benchmarks.{module}"), name)(*arguments)
-    _settle(int(warm_megabytes))
+    _settle()
     carried = _loopback_bytes()
     started, used = time.perf_counter(), time.process_time()
     result = work()

@@ -14,7 +14,7 @@ from tfio.tensors import reading
 from tfio_plugins.web.fill import Fill
 
 # The calls that do their work without the GIL. All other time is counted as holding it, so the
-# figure is an upper bound: it includes sending, polling and the hand-overs of the GIL.
+# figure is an upper bound: it includes polling, and the hand-overs of the GIL.
 _WITHOUT_GIL = [(socket.socket, "recv_into"), (Fill, "step"), (reading, "crc32c")]
 
 

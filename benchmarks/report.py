@@ -34,8 +34,9 @@ def _time(comparison: Comparison, peer: str, contenders: dict[str, dict[str, flo
     if peer in comparison.peer_links and "loopback_bytes" in theirs:
         notes.append(f"traffic {ours['loopback_bytes'] / theirs['loopback_bytes']:.2f}x")
     if "gil_seconds_per_gb" in ours:
-        notes.append(f"processor {ours['processor_seconds_per_gb']:.2f} s/GB")
-        notes.append(f"GIL {ours['gil_seconds_per_gb']:.3f} s/GB")
+        return (
+            f"{ours['gil_seconds_per_gb']:.3f} (of {ours['processor_seconds_per_gb']:.2f} in all)"
+        )
     if "models_fetched" in ours:
         notes.append(f"{ours['models_fetched']:.3f} models fetched")
     return f"{ours[comparison.shown]:.2f}" + (f" ({', '.join(notes)})" if notes else "")

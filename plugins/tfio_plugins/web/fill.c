@@ -97,17 +97,21 @@ static ssize_t decrypt(struct fill *fill) {
     return count;
 }
 
-/* Returns after MAX_CALL_MS unless the bytes are flowing, so that the caller can notice a stall. */
+/* Returns on a signal, and after MAX_CALL_MS unless the bytes are flowing, so that the caller can
+ * notice Ctrl-C or a stall. */
 EXPORTED ssize_t tfio_fill(struct fill *fill, int flowing_ms) {
-    long long last_start = now_ms() + flowing_ms - MAX_CALL_MS * 3 / 4;
-    ssize_t total = 0, count;
+    ssize_t total = 0;
     place_head(fill);
-    do {
-        count = fill->ssl ? decrypt(fill) : receive(fill);
+    for (long long began = now_ms(), until = began + flowing_ms;;) {
+        ssize_t count = fill->ssl ? decrypt(fill) : receive(fill);
         if (count == ENDED) return total ? total : ENDED;
         total += count;
-    } while (count >= FLOWING_BYTES && fill->buffer_count && now_ms() < last_start);
-    return total;
+        long long now = now_ms();
+        int was_cut_short = now - began < MAX_CALL_MS * 3 / 4;
+        if (was_cut_short || count < FLOWING_BYTES || !fill->buffer_count) return total;
+        if (now + MAX_CALL_MS / 2 > until) return total;
+        began = now;
+    }
 }
 
 EXPORTED int tfio_unread(const struct fill *fill) {

@@ -12,8 +12,8 @@ from tfio.io.layers.retry import current_request, report_progress
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.jobs import raise_if_stopped
 
-CHECK_SECONDS = 0.05  # No socket call waits for longer, so progress is checked this often.
-_FLOWING_SECONDS = 0.15
+CHECK_SECONDS = 0.05  # No socket call waits for longer, so a stall is noticed soon.
+_FLOWING_SECONDS = 0.2
 _STALL_CHECK_SECONDS = 0.25
 _MIN_PROGRESS_BYTES = 1024  # Less than this in a stall timeout counts as a stall.
 _MAX_HEADER_BYTES = 16 << 10
