@@ -9,6 +9,7 @@ import pytest
 
 import tfio
 from tests.faults.wire import listening, read_head
+from tfio.plugin import Transfer
 from tfio_plugins.web import channels, fill
 from tfio_plugins.web.client import ConnectionOptions, send
 from tfio_plugins.web.trust import Trust
@@ -85,6 +86,33 @@ def test_a_broken_body_counts_what_arrived_and_its_connection_is_dropped(context
     assert count == 50_000 or (ending == "reset" and 0 < count < 50_000)
     assert b"".join(buffers) == BODY[:count] + UNTOUCHED * (len(BODY) - count)
     assert len(connections) == 2
+
+
+@pytest.mark.parametrize("ending", ["rest", "close", "stall"])
+def test_a_body_that_flows_past_several_checks_is_counted_exactly(context, ending, monkeypatch):
+    monkeypatch.setattr(Transfer, "flowing_seconds", 60)
+    done, pieces = threading.Event(), 12
+
+    def handle(client):
+        read_head(client)
+        client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(whole))
+        for _ in range(pieces):
+            client.sendall(BODY)
+            done.wait(0.01)  # The loop's own clock can't be replaced.
+        if ending == "stall":
+            done.wait(60)
+        elif ending == "rest":
+            client.sendall(BODY)
+
+    whole = BODY * (pieces + 1)
+    buffers, _ = scattered(len(whole), 1)
+    options = ConnectionOptions(Trust(), 5, 1 if ending == "stall" else 30)
+    with listening(handle, context) as url:
+        with send("GET", url, {}, (), options) as response:
+            count = response.read_into(buffers)
+        done.set()
+    assert count == len(whole) - len(BODY) * (ending != "rest")
+    assert b"".join(buffers) == whole[:count] + UNTOUCHED * (len(whole) - count)
 
 
 def test_a_body_that_ends_with_its_connection_is_read_whole(context):

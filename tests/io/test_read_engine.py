@@ -1,23 +1,26 @@
 """Bulk reads, read-ahead and the worker pool, on a file whose fetches can be seen."""
 
 import itertools
+import mmap
 import random
 import threading
 from functools import partial
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 
 import tfio
 from tests.bridge.process import wait_until
+from tests.faults.clocks import ManualClock
 from tests.support.fake_remote import FakeFile
+from tfio.io.layers.bucket import limit_for
 from tfio.io.read.block_cache import cache_for, flush_caches
 from tfio.io.read.ranges import Range, read_ranges
 from tfio.io.read.reader import Reader
 from tfio.io.read.running_checksum import RunningChecksum
 from tfio.io.runtime import buffers
 from tfio.io.runtime.pool import run_all
-from tfio.plugin import Checksum
+from tfio.plugin import Checksum, Context
 
 KIB, MIB = 1 << 10, 1 << 20
 CONTENT = random.Random(0).randbytes(40 * MIB)
@@ -80,6 +83,35 @@ def test_the_first_round_is_shorter_and_adds_no_request(file, cooperative, sizes
     read_ranges([(file, [Range(0, whole := empty(32 * MIB))])])
     assert [size / MIB for _, size in file.fetches] == sizes
     assert bytes(whole) == CONTENT[: 32 * MIB]
+
+
+def sizes_of_a_read(total):
+    """The MiB of each request of a read of `total` bytes, none of which is stored or touched."""
+    source, sizes = FakeFile(b"").source, []
+    source.size = total
+    source.fill = lambda offset, buffers: sizes.append((offset, sum(map(len, buffers))))
+    untouched = memoryview(mmap.mmap(-1, total, mmap.MAP_PRIVATE, mmap.PROT_READ))
+    with patch.object(source.location.filesystem, "cooperative", True):
+        read_ranges([(Mock(source=source), [Range(0, untouched)])])
+    offsets, lengths = zip(*sorted(sizes), strict=True)
+    assert (*offsets, total) == tuple(itertools.accumulate(lengths, initial=0))
+    return [length / MIB for length in lengths]
+
+
+def test_a_large_read_makes_few_requests_and_ends_with_short_ones():
+    rounds = [12, 128, 90, 45, 22, 23]
+    assert sizes_of_a_read(10 << 30) == [size for size in rounds for _ in range(32)]
+
+
+@pytest.mark.parametrize(("rate", "rounds"), [(80e6, [32]), (10e6, [12, 20])])
+def test_the_short_round_is_left_out_once_connections_are_known_to_be_fast(rate, rounds):
+    tfio.configure(concurrency=8)
+    with Context(ManualClock()) as context:
+        limit = limit_for(FakeFile(b"").source.location.uri)
+        for _ in range(80):
+            context.clock.now += 0.05 / 8
+            limit.moved(int(rate * 0.05), 0.05)
+        assert sizes_of_a_read(256 * MIB) == [size for size in rounds for _ in range(8)]
 
 
 def test_neighbours_merge_and_distant_ranges_do_not(file):
