@@ -10,12 +10,12 @@ from unittest import mock
 
 import tfio
 from benchmarks.peers import Work
-from tfio.tensors import reading
+from tfio.tensors import read_plan
 from tfio_plugins.web.fill import Fill
 
 # The calls that do their work without the GIL. All other time is counted as holding it, so the
 # figure is an upper bound: it includes polling, and the hand-overs of the GIL.
-_WITHOUT_GIL = [(socket.socket, "recv_into"), (Fill, "step"), (reading, "crc32c")]
+_WITHOUT_GIL = [(socket.socket, "recv_into"), (Fill, "step"), (read_plan, "crc32c")]
 
 
 def _timed(function: Callable[..., Any], times: list[float]) -> Callable[..., Any]:

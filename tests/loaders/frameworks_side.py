@@ -11,7 +11,7 @@ import pytest
 
 import tfio
 from tests.loaders.samples import QUANTIZED, every_dtype, exact
-from tfio.tensors import reading
+from tfio.tensors import read_plan
 
 SAVERS = {"ckpt": tfio.save_checkpoint, "model.safetensors": tfio.save_safetensors}
 
@@ -67,7 +67,7 @@ def check_loading_copies_nothing(framework, address_of):
         for dtype in ("float32", "uint16", "bfloat16", "float8_e4m3fn", "complex64")
         for size in (3, 300_001)
     }
-    buffers, allocate = [], reading.allocate
+    buffers, allocate = [], read_plan.allocate
 
     def recording(size):
         buffers.append(numpy.frombuffer(buffer := allocate(size), "u1"))
@@ -75,7 +75,7 @@ def check_loading_copies_nothing(framework, address_of):
 
     for name, save in SAVERS.items():
         uri = save(name, arrays)
-        with mock.patch.object(reading, "allocate", recording):
+        with mock.patch.object(read_plan, "allocate", recording):
             tensors = [*tfio.load_checkpoint(uri, framework=framework).items()]
             tensors += tfio.open_checkpoint(uri, framework=framework).stream()
         assert len(tensors) == 2 * len(arrays)

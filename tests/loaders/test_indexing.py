@@ -18,7 +18,7 @@ from tests.support.files import read, write
 from tests.support.flipped_bits import Wire
 from tests.versions.signing import signed
 from tfio.formats import bundle, messages, table
-from tfio.tensors import reading
+from tfio.tensors import partial_reads
 
 
 def written(uri, content):
@@ -85,7 +85,7 @@ def fetched(proxy):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_any_index_selects_what_numpy_would(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(reading, "_STEP_BYTES", 100_003)  # It cuts rows and elements.
+    monkeypatch.setattr(partial_reads, "_STEP_BYTES", 100_003)  # It cuts rows and elements.
     checkpoint = tfio.open_checkpoint(FORMS[form](tmp_path, ARRAYS))
     random = numpy.random.default_rng(list(FORMS).index(form))
     for _ in range(8 if form == "chunked" else 30):
@@ -191,7 +191,7 @@ def test_a_rank_gets_its_columns_of_long_rows_in_one_round(proxy, form):
 
 @pytest.mark.parametrize("form", ["checkpoint", "safetensors", "published", "verified"])
 def test_a_flipped_bit_gives_the_true_values_or_an_error(s3_root, monkeypatch, form):
-    monkeypatch.setattr(reading, "_STEP_BYTES", 100_003)
+    monkeypatch.setattr(partial_reads, "_STEP_BYTES", 100_003)
     uri, wire = FORMS[form](s3_root, ARRAYS), Wire(monkeypatch)
     tfio.configure(cache_bytes=0)
     checkpoint, random, raised = tfio.open_checkpoint(uri), numpy.random.default_rng(0), 0
@@ -213,7 +213,7 @@ def test_a_flipped_bit_gives_the_true_values_or_an_error(s3_root, monkeypatch, f
 def test_tensorflows_checksum_covers_a_part_that_is_spread_over_the_tensor(
     tmp_path, monkeypatch, index
 ):
-    monkeypatch.setattr(reading, "_STEP_BYTES", 100_003)
+    monkeypatch.setattr(partial_reads, "_STEP_BYTES", 100_003)
     array = ARRAYS["long/0" if index == s_[:, 1, :9] else "table/0"]
     prefix = as_tensorflow_saves(tmp_path, {"w": array})
     assert exact(tfio.open_checkpoint(prefix).read("w", index)) == exact(array[index])
@@ -236,7 +236,7 @@ def test_memory_follows_the_result(tmp_path, monkeypatch, form):
     arrays = {"flat": numpy.zeros(8 << 20, "uint8"), "wide": numpy.zeros((2048, 4096), "uint8")}
     checkpoint = tfio.open_checkpoint(FORMS[form](tmp_path, arrays))
     tfio.configure(transfer_bytes="2MiB")
-    monkeypatch.setattr(reading, "_STEP_BYTES", 1 << 19)
+    monkeypatch.setattr(partial_reads, "_STEP_BYTES", 1 << 19)
     monkeypatch.setattr("tfio.io.runtime.buffers._HUGE_PAGE", 1 << 30)  # tracemalloc sees no mmap.
     checkpoint.read("flat", s_[:2])
     tracemalloc.start()

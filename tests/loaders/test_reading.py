@@ -269,7 +269,7 @@ def test_a_failed_load_gives_its_memory_back_at_once(proxy, fault, monkeypatch):
         held.append(weakref.ref((memory := buffers.allocate(size)).obj))
         return memory
 
-    monkeypatch.setattr("tfio.tensors.reading.allocate", allocate)
+    monkeypatch.setattr("tfio.tensors.read_plan.allocate", allocate)
     gc.disable()
     try:
         with pytest.raises(tfio.Error) as still_in_hand:

@@ -180,7 +180,7 @@ def test_a_tensor_larger_than_the_budget_is_verified_without_being_held(
 ):
     prefix = tfio.save_checkpoint(f"{memory_root}/ckpt", {"w": numpy.ones(4 << 20, "uint8")})
     tfio.configure(transfer_bytes="1MiB")
-    monkeypatch.setattr("tfio.tensors.reading.allocate", None)
+    monkeypatch.setattr("tfio.tensors.read_plan.allocate", None)
     assert tfio.verify(prefix).ok
     flip(f"{prefix}.data-00000-of-00001", offset)
     assert damage(prefix) == [("ckpt.data-00000-of-00001", "w")]
