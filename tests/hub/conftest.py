@@ -23,6 +23,7 @@ def hub(_running_hub, monkeypatch, tmp_path):
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)  # It makes a request.
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
     tfio.register(hf.plugin(), replace=True)
     with without_hedging():  # Tests count `hub.requests`.
