@@ -65,13 +65,16 @@ def pytest_configure(config):
 
 
 def _is_in_make_test(item):
-    """Each test of `root` gets one of the slow servers, and always the same."""
+    """A test of `root` gets GCS, Azure or neither, and always the same.
+
+    moto would repeat what MinIO shows, and `make test-pip-only` runs them all on it.
+    """
     if item.get_closest_marker("exhaustive"):
         return False
     if not item.get_closest_marker("slow_server"):
         return True
     # The choice ignores what is installed, so that CI has run what any machine runs.
-    chosen = ("moto", "gcs", "azure")[zlib.crc32(item.originalname.encode()) % 3]
+    chosen = (None, "gcs", "azure")[zlib.crc32(item.originalname.encode()) % 3]
     return item.callspec.params["root"] == chosen
 
 

@@ -67,7 +67,7 @@ def test_a_broken_tls_body_is_resumed(folder, http_server, fault):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(folder / "ca.pem")
-    tfio.configure("https", ca_bundle=folder / "ca.pem", stall_timeout=1)
+    tfio.configure("https", ca_bundle=folder / "ca.pem", stall_timeout=0.3)
     with proxy_to(int(http_server(folder).rpartition(":")[2]), context) as proxy:
         proxy.rule = lambda request: fault if request.number in (0, 2, 3) else None
         retries = tfio.stats().retries
