@@ -82,13 +82,15 @@ class GcsClient(RestStore):
         detail = ""
         with contextlib.suppress(ValueError, LookupError, TypeError):
             detail = str(json.loads(response.load().body)["error"]["message"])
+        if response.status not in (400, 401, 403):
+            raise response.error(detail)  # In a variable, it would keep the callers' buffers alive.
         error = response.error(detail)
         if response.status == 400 and "CRC32C" in detail:
             # Corrupted in transit. Only a session's bytes are no longer here to send again.
             raise (tfio.DataLossError if in_session else briefly_unavailable)(error.message)
         if response.status == 400 and "requester pays" in detail.lower():
             raise tfio.PermissionDeniedError(f"{error.message} (set TFIO_GS_USER_PROJECT)")
-        if response.status not in (401, 403):
+        if response.status == 400:
             raise error
         if response.status == 401 and identity and identity.renew(authorization):
             raise briefly_unavailable(f"the credentials were renewed after {error.message}")

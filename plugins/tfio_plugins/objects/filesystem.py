@@ -149,12 +149,12 @@ class ObjectFilesystem(Filesystem):
         with Probes(key.store).overlapping(key.name, condition == MUST_BE_ABSENT):
             if condition or is_new:
                 return ObjectWriter(key.store, _continuing(key, _expected(key, condition)))
-            taken = FileExistsError("already exists")
             try:
                 if key.inspect_as_file():
-                    raise taken
+                    raise FileExistsError("already exists")
             except tfio.PermissionDeniedError:  # The commit's precondition decides.
                 key.refuse_directory()
+                taken = FileExistsError("already exists")
                 return ObjectWriter(key.store, Write(key.name, Expect.NOTHING), if_taken=taken)
             return ObjectWriter(key.store, Write(key.name, Expect.NOTHING))
 

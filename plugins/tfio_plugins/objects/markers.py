@@ -66,7 +66,10 @@ def unless_emptied_directory(key: Key, require: Callable[[], T]) -> T | None:
         return require()
     except FileNotFoundError as error:
         absent = error  # A request in this block would count as clean-up, which is never stopped.
-    with contextlib.suppress(tfio.PermissionDeniedError):
-        if look_up(key.store, key.prefix):
-            return None
-    raise absent
+    try:
+        with contextlib.suppress(tfio.PermissionDeniedError):
+            if look_up(key.store, key.prefix):
+                return None
+        raise absent
+    finally:
+        del absent  # It and this frame would hold each other.

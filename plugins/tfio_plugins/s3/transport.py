@@ -58,7 +58,10 @@ class Transport:
         chain = identity if isinstance(identity, Profile) else None
         if chain and errors.may_be_expiry(response, keys) and chain.renew(keys):
             raise briefly_unavailable(f"the credentials were renewed after {error.message}")
-        raise error
+        try:
+            raise error
+        finally:
+            del error  # Or it and this frame would hold each other, and the callers' buffers.
 
     def _follow_region(self, response: Response, tried: str) -> None:
         home = response.headers.get("x-amz-bucket-region") or errors.field(response, "Region")

@@ -100,7 +100,10 @@ def run_once(
         failure = as_error(error, location.uri)
         if to:
             failure.message += f" (the target is {hide_secrets(to.uri)})"
-        raise failure  # noqa: B904
+        try:
+            raise failure
+        finally:
+            del failure  # It and this frame would hold each other.
     finally:
         current_uri.reset(token)
     if direct or not isinstance(result, WritableFile):

@@ -62,7 +62,10 @@ class Request:
                     if not (
                         may_repeat and isinstance(error, UnavailableError | DeadlineExceededError)
                     ):
-                        raise error  # noqa: B904
+                        try:
+                            raise error
+                        finally:
+                            del error  # It and this frame would hold each other.
                     pause = self._pause_after(error, cause)
                     # Its frames lead back to it, and would hold the buffers until a collection.
                     release_frames(error)
