@@ -68,7 +68,7 @@ PLANTED = {
     ),
     "the index is written unconditionally": Planted(
         "tfio.writing.replacement:Replacement._swap_index",
-        "mode, replaces=self._old_version",
+        "mode, replaces=old, is_new=not old",
         "",
         "Saves",
         _WRONG + "|old shards",

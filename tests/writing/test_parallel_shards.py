@@ -1,5 +1,7 @@
 """Shards go to a bucket several at a time, within the budget, and in a safe order."""
 
+import contextlib
+import gc
 import threading
 
 import numpy
@@ -8,6 +10,7 @@ import pytest
 import tfio
 from tests.support.proxy import s3_error
 from tfio.io.runtime import buffers
+from tfio.writing.replacement import Replacement
 
 KIB = 1 << 10
 SHARD = 64 * KIB
@@ -104,14 +107,36 @@ def test_the_shards_in_flight_keep_to_the_settings(proxy, kind, setting):
     assert_loads(uri, model(24))
 
 
+@pytest.mark.parametrize("proxy", ["s3", "fake_gcs", "azure"], indirect=True)
+def test_a_refused_request_keeps_no_buffer_until_a_collection(proxy):
+    def miss_while_holding(buffer):
+        assert not tfio.exists(f"{proxy.root}/absent")
+        with contextlib.suppress(tfio.NotFoundError):
+            tfio.remove(f"{proxy.root}/absent")
+
+    miss_while_holding(None)  # Imports leave cycles of their own.
+    gc.disable()
+    try:
+        before = buffers.borrowed_bytes()
+        miss_while_holding(buffers.borrow(SHARD))
+        assert buffers.borrowed_bytes() == before
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("budget", [3 * SHARD, 100 * SHARD], ids=["streamed", "gathered"])
-def test_no_shard_is_stored_unless_the_first_is(proxy, budget):
+def test_no_shard_is_stored_unless_the_first_is(proxy, budget, monkeypatch):
     tfio.configure(transfer_bytes=budget)
-    second_is_open = threading.Event()
+    second_is_open, creating = threading.Event(), Replacement.creating
+
+    def noting(self, uri):
+        if ".data-00001-" in uri:
+            second_is_open.set()
+        return creating(self, uri)
+
+    monkeypatch.setattr(Replacement, "creating", noting)
 
     def rule(request):
-        if ".data-00001-" in request.query.get("prefix", ""):
-            second_is_open.set()
         if is_shard_upload(request) and is_first(request):
             second_is_open.wait(20)
             return s3_error(403, "AccessDenied")

@@ -85,6 +85,43 @@ def test_a_first_save_of_pairs_names_the_true_count_as_merging_needs(root):
     assert sorted(shards(root)) == [f"ckpt.data-{shard:05}-of-00003" for shard in range(3)]
 
 
+def test_a_list_of_pairs_is_saved_without_renaming(proxy):
+    pairs = [(name, numpy.ones(9)) for name in "abc"]
+    tfio.save_checkpoint(f"{proxy.root}/ckpt", pairs, max_shard_bytes=80)
+    assert [r for r in proxy.log if "x-amz-copy-source" in r.headers] == []
+    assert len(shards(proxy.root)) == 3
+    assert_same(tfio.load_checkpoint(f"{proxy.root}/ckpt"), dict(pairs))
+
+
+def test_a_first_save_looks_up_each_free_name_once(proxy):
+    tfio.save_checkpoint(f"{proxy.root}/ckpt", {"w": numpy.ones(9 << 20, "uint8")})
+    looks = [r.path.rpartition("/")[2] for r in proxy.log if (r.method, r.status) == ("HEAD", 404)]
+    assert looks == ["ckpt.index", "ckpt.data-00000-of-00001"]
+
+
+@pytest.mark.parametrize(
+    ("saver", "name", "limit"),
+    [
+        (tfio.save_checkpoint, "ckpt", None),
+        (tfio.save_checkpoint, "ckpt", 1000),
+        (tfio.save_safetensors, "m.safetensors", None),
+    ],
+)
+def test_an_array_that_changes_during_a_save_leaves_the_old_model(proxy, saver, name, limit):
+    old = {"w": numpy.ones(3)}
+    uri = saver(f"{proxy.root}/{name}", old)
+    new = {"step": 1, "w": numpy.zeros(9 << 20, "uint8")}
+
+    def change(request):
+        if "uploads" in request.query and "probe" not in request.path:
+            new["w"][-1] = 1
+
+    proxy.rule = change
+    with pytest.raises(tfio.AbortedError, match=r"'w'.*changed while it was being saved"):
+        saver(uri, new, max_shard_bytes=limit)
+    assert_same(tfio.load_checkpoint(uri), old)
+
+
 def test_pairs_are_taken_one_at_a_time(tmp_path):
     references = []
 

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from tfio.core.errors import DataLossError
 from tfio.formats import block_crcs, dtypes, limits, messages, slices, table
 from tfio.formats.block_crcs import BLOCK_BYTES, BlockCrcs
-from tfio.formats.checksum import mask
+from tfio.formats.checksum import crc32c, mask
 from tfio.formats.entry import (
     Piece,
     Shape,
@@ -30,6 +30,7 @@ from tfio.formats.entry import (
 INDEX_SUFFIX = ".index"
 SHARD_SUFFIX = re.compile(r"\.data-(\d{5})-of-(\d{5})\Z")
 _MOST_BLOCKS = 1 << 18  # Past 16 GiB the blocks grow, so that their CRCs stay at about 1 MiB.
+_MERGE_REFUSAL = "this checkpoint replaced another and can't be merged; save it to a new prefix"
 _Layout = Callable[[int, bytes], tuple[str, Shape, int | None]]
 
 
@@ -146,9 +147,19 @@ def _encode_shape(shape: Shape) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def encode_index(entries: Mapping[str, TensorEntry], num_shards: int) -> bytes:
-    """The index of a little-endian bundle of whole tensors."""
+def encode_index(
+    entries: Mapping[str, TensorEntry], num_shards: int, *, guards_merging: bool = False
+) -> bytes:
+    """The index of a little-endian bundle of whole tensors.
+
+    TensorFlow's merge op ruins bundles whose names count more shards than they use. With
+    `guards_merging`, such a one gets a version that no other has, so that the op refuses it.
+    """
     header = messages.message_class("BundleHeader")(num_shards=num_shards, version={"producer": 1})
+    if guards_merging and num_shards > len(used_shards(entries)):
+        # Bundles that share a tensor's name are refused anyway, so one name sets this apart.
+        mark = crc32c(encode_name(next(iter(entries), "")))
+        header.version.tfio_merge_refusal = f"{_MERGE_REFUSAL} ({mark:08x})"
     items = [(b"", header.SerializeToString())]
     new_entry = messages.message_class("BundleEntry")
     divided = sum(entry.size for entry in entries.values() if entry.blocks)

@@ -37,7 +37,8 @@ from tfio.io.write.overlap import Overlap
 from tfio.io.write.writer import Mode, Writer
 from tfio.tensors.probes import Probes
 from tfio.writing import claims, lock, switch
-from tfio.writing.shards import ParallelShards, Part
+from tfio.writing.save_values import TensorBytes
+from tfio.writing.shards import ParallelShards, append
 
 _log = logging.getLogger(__name__)
 _OWN_SUFFIX = re.compile(
@@ -170,7 +171,7 @@ class Replacement:
     @contextlib.contextmanager
     def writing(
         self, limit: int | None, *, copies: bool
-    ) -> Iterator[Callable[[str, Iterator[Part]], None]]:
+    ) -> Iterator[Callable[[str, Iterator[TensorBytes]], None]]:
         """A function to call with each shard's name and bytes. All are stored when the block ends.
 
         `limit` is the usual size of a shard, or None if there is just one.
@@ -181,17 +182,17 @@ class Replacement:
         with self._overlap:
             yield ParallelShards(self.creating, self._overlap, limit, copies=copies).write
 
-    def _create(self, uri: str, parts: Iterator[Part]) -> None:
+    def _create(self, uri: str, parts: Iterator[TensorBytes]) -> None:
         with self.creating(uri) as writer:
             for part in parts:
-                writer.append(part)
+                append(writer, part)
                 del part  # before the next one is made
 
     @contextlib.contextmanager
     def creating(self, uri: str) -> Iterator[Writer]:
         """Write one of this save's shards."""
         with contextlib.suppress(AlreadyExistsError):
-            with Writer(uri, "x") as writer:
+            with Writer(uri, "x", is_new=self._listed) as writer:
                 yield writer
             self.created(uri)
             return
@@ -262,8 +263,9 @@ class Replacement:
 
     def _swap_index(self, index: bytes) -> bool:
         with contextlib.suppress(AlreadyExistsError, AbortedError):
-            mode: Mode = "w" if self._old_version else "x"
-            with Writer(self._index_uri, mode, replaces=self._old_version) as writer:
+            old = self._old_version
+            mode: Mode = "w" if old else "x"
+            with Writer(self._index_uri, mode, replaces=old, is_new=not old) as writer:
                 writer.append(index)
             return True
         return False

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from tfio.core.errors import Error, InvalidArgumentError
 from tfio.core.location import as_uri
 from tfio.core.settings import parse_size
-from tfio.core.uri import PathArg, join, parent
+from tfio.core.uri import PathArg, join, parent, scheme_of
 from tfio.formats import arrays, bundle, dtypes, limits, payloads, state
 from tfio.formats.block_crcs import BLOCK_BYTES, BlockCrcs
-from tfio.formats.checksum import mask, masked_crc32c
+from tfio.formats.checksum import mask, masked_crc32c, unmask
 from tfio.formats.entry import (
     Shape,
     TensorEntry,
@@ -27,7 +27,7 @@ from tfio.tensors.layouts import saved_model
 from tfio.tensors.probes import Probes
 from tfio.writing import state_file, suffixes
 from tfio.writing.replacement import Replacement
-from tfio.writing.save_values import Pairs, describe, flatten, to_array
+from tfio.writing.save_values import Pairs, TensorBytes, describe, flatten, to_array
 
 
 def save_checkpoint(
@@ -55,7 +55,8 @@ def save_checkpoint(
     replacing needs `overwrite=True`. With `overwrite=False`, an existing checkpoint raises
     `AlreadyExistsError`. Raises `InvalidArgumentError` for a name or dtype that can't be stored,
     and for a prefix that is a model's folder or ends like another format's file, such as `x.npz`.
-    Raises `AbortedError` if another writer's save to the same prefix is in the way.
+    Raises `AbortedError` if another writer's save to the same prefix is in the way, or if an array
+    changes while it is being written.
 
         tfio.save_checkpoint("s3://bucket/run/ckpt-1", {"w": weights}, update_state=True)
     """
@@ -63,7 +64,7 @@ def save_checkpoint(
     prefix = as_file(spelled)
     suffixes.require_prefix(prefix)
     limit, counter, sizes = shard_limit(max_shard_bytes), Progress(progress), None
-    if (limit or progress) and isinstance(arrays, dict):
+    if (limit or progress) and isinstance(arrays, dict | list | tuple):
         # Knowing the number of shards beforehand saves renaming them.
         sizes = {name: _size(name, value) for name, value in flatten(arrays, "/")}
         counter.expect(sum(sizes.values()))
@@ -79,7 +80,9 @@ def save_checkpoint(
                     write(uri, packer.fill(shard, last=shard == len(names) - 1))
         else:
             _write_then_name(replacement, packer, limit)
-        index = bundle.encode_index(packer.entries, replacement.num_shards)
+        # Elsewhere TensorFlow merges through the bridge, which corrects the count.
+        is_local = scheme_of(prefix) in ("", "file")
+        index = bundle.encode_index(packer.entries, replacement.num_shards, guards_merging=is_local)
         unpacked = len(index) + sum(len(encode_name(name)) for name in packer.entries)
         if unpacked > limits.INDEX_BYTES:
             raise InvalidArgumentError("its index would be too large to read back", prefix)
@@ -144,7 +147,7 @@ class _Packer:
                 break
         return self._next is not None
 
-    def fill(self, shard: int, last: bool = False) -> Iterator[bytes | memoryview]:
+    def fill(self, shard: int, last: bool = False) -> Iterator[TensorBytes]:
         offset = 0
         while self.has_more():
             assert self._next is not None
@@ -155,7 +158,7 @@ class _Packer:
             entry = TensorEntry(dtype, shape, shard, offset, len(data), checksum, (), blocks)
             self.entries[name] = entry
             offset += len(data)
-            yield data
+            yield TensorBytes(name, data, None if dtype == "string" else unmask(checksum))
             self._progress.advance(len(data))
             del data  # before the next tensor is made
 

@@ -20,7 +20,7 @@ from tfio.io.runtime.progress import Progress, ProgressCallback
 from tfio.tensors.layouts import safetensors_names as naming
 from tfio.writing import commit
 from tfio.writing.save import shard_limit, split_into_shards
-from tfio.writing.save_values import Pairs, describe, flatten, to_array
+from tfio.writing.save_values import Pairs, TensorBytes, describe, flatten, to_array
 from tfio.writing.selection import Generated
 
 Specs = Mapping[str, tuple[str, Shape]]  # name -> dtype and shape
@@ -50,7 +50,7 @@ def save_safetensors(
     `progress(done, total)` is called with counts of bytes.
 
     Raises `InvalidArgumentError`, before anything is written, for a dtype, name or metadata that
-    the format can't hold, and `AbortedError` if another writer comes between.
+    the format can't hold, and `AbortedError` if another writer comes between or an array changes.
 
         tfio.save_safetensors("s3://bucket/m/model.safetensors", arrays, max_shard_bytes="5GB")
     """
@@ -75,7 +75,8 @@ def save_safetensors(
 
     def file_of(names: Sequence[str]) -> Generated:
         load = functools.partial(map, fetch)
-        return generate({name: specs[name] for name in names}, load, metadata, crcs_of(load))
+        own = {name: specs[name] for name in names}
+        return generate(own, load, metadata, crcs_of(load), may_change=True)
 
     if len(groups) == 1:
         entry_point = stem + safetensors.SUFFIX
@@ -116,9 +117,17 @@ def crcs_of(load: Load) -> Crcs:
 
 
 def generate(
-    specs: Specs, load: Load, metadata: Mapping[str, str] | None, crcs: Crcs | None
+    specs: Specs,
+    load: Load,
+    metadata: Mapping[str, str] | None,
+    crcs: Crcs | None,
+    *,
+    may_change: bool = False,
 ) -> Generated:
-    """One file. It gets checksums if there are `crcs`, and its header has room."""
+    """One file. It gets checksums if there are `crcs`, and its header has room.
+
+    With `may_change`, the values are compared with their checksums once they are written.
+    """
     # Widest first, so that each is aligned for readers that map the file.
     order = sorted(specs, key=lambda name: -dtypes.WIDTHS.get(specs[name][0], 0))
     text = safetensors.encode_json(((name, *specs[name]) for name in order), metadata)
@@ -129,9 +138,17 @@ def generate(
         crcs, length = None, len(text)
 
     def parts() -> Iterator[bytes | memoryview]:
-        padding = safetensors_checksums.encode(text, [*crcs(order)], block_bytes) if crcs else b""
+        tables = [*crcs(order)] if crcs else []
+        padding = safetensors_checksums.encode(text, tables, block_bytes) if crcs else b""
         yield safetensors.encode_header(text + padding)
-        yield from map(conversions.stored_bytes, load(order))
+        values = map(conversions.stored_bytes, load(order))
+        if not (crcs and may_change):
+            yield from values
+            return
+        for name, table in zip(order, tables, strict=True):
+            yield (data := next(values))
+            TensorBytes(name, data, table.up_to(len(data))).require_unchanged()
+            del data  # before the next one is fetched
 
     return Generated(safetensors.LENGTH_BYTES + length + -length % 8 + sum(sizes), parts)
 

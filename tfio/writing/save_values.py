@@ -4,16 +4,30 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from tfio.core.errors import InvalidArgumentError
+from tfio.core.errors import AbortedError, InvalidArgumentError
 from tfio.formats import arrays
 from tfio.formats.arrays import Array
-from tfio.formats.entry import Shape
+from tfio.formats.checksum import crc32c
+from tfio.formats.entry import Shape, tensor_error
 from tfio.tensors import frameworks
 
 Pairs = Iterable[tuple[str, Any]]
 _DEPTH = 64
+
+
+class TensorBytes(NamedTuple):
+    """With the CRC-32C that is stored for them, if they may lie in the caller's memory."""
+
+    name: str
+    data: bytes | memoryview
+    crc: int | None
+
+    def require_unchanged(self) -> None:
+        """Call this once they are written. Or a model that fails its checksums would be stored."""
+        if self.crc is not None and crc32c(self.data) != self.crc:
+            raise tensor_error(self.name, AbortedError("it changed while it was being saved"))
 
 
 def flatten(values: Mapping[str, Any] | Pairs, separator: str) -> Iterator[tuple[str, Any]]:

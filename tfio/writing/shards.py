@@ -15,9 +15,14 @@ from tfio.io.runtime.buffers import transfer_budget
 from tfio.io.runtime.pool import Task
 from tfio.io.write.overlap import Overlap
 from tfio.io.write.writer import Writer
+from tfio.writing.save_values import TensorBytes
 
-Part = bytes | memoryview
 Creating = Callable[[str], contextlib.AbstractContextManager[Writer]]
+
+
+def append(writer: Writer, part: TensorBytes) -> None:
+    writer.append(part.data)
+    part.require_unchanged()
 
 
 class ParallelShards:
@@ -28,13 +33,14 @@ class ParallelShards:
         self._weight = 2 if copies else 1  # The writer makes a copy of its own.
         self._first: Task[None] | None = None
 
-    def write(self, uri: str, parts: Iterator[Part]) -> None:
+    def write(self, uri: str, parts: Iterator[TensorBytes]) -> None:
         self._overlap.make_room(self._weight * self._limit)
-        gathered: deque[Part] = deque()
+        gathered: deque[TensorBytes] = deque()
         size, most = 0, transfer_budget() // 4
         for part in parts:
-            size += len(part)
-            gathered.append(bytes(part) if self._copies and size <= most else part)
+            size += len(part.data)
+            is_copied = self._copies and size <= most
+            gathered.append(part._replace(data=bytes(part.data)) if is_copied else part)
             del part  # before the next one is made
             if size > most:
                 self._stream(uri, size, gathered, parts)
@@ -46,24 +52,26 @@ class ParallelShards:
         task = self._overlap.start(size, write)
         self._first = self._first or task
 
-    def _send(self, uri: str, gathered: deque[Part], first: Task[None] | None) -> None:
+    def _send(self, uri: str, gathered: deque[TensorBytes], first: Task[None] | None) -> None:
         self._overlap.check()
         with self._creating(uri) as writer:
             while gathered:
                 self._overlap.check()
-                writer.append(gathered.popleft())
+                append(writer, gathered.popleft())
             self._wait_to_commit(first)
 
-    def _stream(self, uri: str, size: int, gathered: deque[Part], rest: Iterator[Part]) -> None:
+    def _stream(
+        self, uri: str, size: int, gathered: deque[TensorBytes], rest: Iterator[TensorBytes]
+    ) -> None:
         self._overlap.make_room(max(size, self._limit))
         with contextlib.ExitStack() as opened:
             writer = opened.enter_context(self._creating(uri))
             while gathered:
-                writer.append(gathered.popleft())
+                append(writer, gathered.popleft())
             for part in rest:
                 self._overlap.raise_failure()
-                writer.append(part)
-                size += len(part)
+                append(writer, part)
+                size += len(part.data)
                 del part
             self._start(size, partial(self._finish, opened.pop_all(), self._first))
 

@@ -173,10 +173,11 @@ class ObjectWriter(WritableFile):
 
     def _count_in_flight(self) -> int:
         """Forget the parts that have arrived. If one has failed, raise the earliest failure."""
-        self._in_flight = [task for task in self._in_flight if not task.done() or task.failed()]
-        if any(task.failed() for task in self._in_flight):
+        ended = [task for task in self._in_flight if task.done()]
+        if any(task.failed() for task in ended):
             for task in self._in_flight:
                 task.result()
+        self._in_flight = [task for task in self._in_flight if task not in ended]
         return len(self._in_flight)
 
     def _begin_upload(self, *, more_follows: bool) -> None:
