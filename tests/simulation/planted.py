@@ -27,6 +27,11 @@ class Planted(NamedTuple):
 
 _LOST = "neither the old model nor the new one loads|does not load"
 _WRONG = f"mixture|came back|never in place|{_LOST}"
+_UNCONDITIONAL_SWAP = (
+    "tfio.io.write.writer:compare_and_swap",
+    '"w" if expected else "x", replaces=expected, is_new=not expected',
+    "",
+)
 
 PLANTED = {
     # Single files.
@@ -45,9 +50,7 @@ PLANTED = {
         "lost what the file held",
     ),
     "the state file is overwritten": Planted(
-        "tfio.writing.state_file:_swap",
-        '"w" if version else "x", replaces=version',
-        "",
+        *_UNCONDITIONAL_SWAP,
         "StateFile",
         "an entry was lost",
     ),
@@ -67,9 +70,7 @@ PLANTED = {
         _LOST,
     ),
     "the index is written unconditionally": Planted(
-        "tfio.writing.replacement:Replacement._swap_index",
-        "mode, replaces=old, is_new=not old",
-        "",
+        *_UNCONDITIONAL_SWAP,
         "Saves",
         _WRONG + "|old shards",
     ),
@@ -186,8 +187,8 @@ PLANTED = {
     ),
     "the journal is committed unconditionally": Planted(
         "tfio.writing.lock:_put",
-        "mode, replaces=replaces, is_new=not replaces",
-        "",
+        "compare_and_swap(journal.uri, replaces, journal.encode())",
+        "(file := Writer(journal.uri), file.append(journal.encode()), file.close())",
         "Model",
         _WRONG,
     ),

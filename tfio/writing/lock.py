@@ -13,13 +13,13 @@ from collections.abc import Callable, Collection
 
 from tfio.core import uri as uris
 from tfio.core.defaults import ignoring
-from tfio.core.errors import AbortedError, AlreadyExistsError, Code, NotFoundError
+from tfio.core.errors import AbortedError, Code, NotFoundError
 from tfio.core.interface import Stat
 from tfio.core.location import resolve
 from tfio.io import files
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.pool import alongside, run_all
-from tfio.io.write.writer import Mode, Writer
+from tfio.io.write.writer import Writer, compare_and_swap
 from tfio.tensors.layouts import journal as journals
 from tfio.tensors.layouts.journal import NAME, Journal
 from tfio.tensors.probes import names_in
@@ -138,13 +138,7 @@ def _remove_own(lock: Journal) -> None:
 
 
 def _put(journal: Journal, replaces: Stat | None) -> bool:
-    """Write over that version, or where there is none. False if another writer came first."""
-    with contextlib.suppress(AbortedError, AlreadyExistsError):
-        mode: Mode = "w" if replaces else "x"
-        with Writer(journal.uri, mode, replaces=replaces, is_new=not replaces) as writer:
-            writer.append(journal.encode())
-        return True
-    return False
+    return compare_and_swap(journal.uri, replaces, journal.encode())
 
 
 def _uris_in(journal: Journal) -> set[str]:

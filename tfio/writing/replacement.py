@@ -34,7 +34,7 @@ from tfio.io.runtime.cleanup import clean_up
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.pool import run_all
 from tfio.io.write.overlap import Overlap
-from tfio.io.write.writer import Mode, Writer
+from tfio.io.write.writer import Writer, compare_and_swap
 from tfio.tensors.probes import Probes
 from tfio.writing import claims, lock, switch
 from tfio.writing.save_values import TensorBytes
@@ -48,7 +48,7 @@ _STAGED_SHARD = re.compile(r"-of-(\d{5})\.[0-9a-f]{16}\.tfio-tmp\Z")
 _CLAIM = ".data-00000-claim-"  # It sorts first, so a listing misses it or the shard, never both.
 # Files that no marker covers are from a write that was killed, or from one that is still running.
 ABANDONED_SECONDS = 24 * 3600
-_RACE = "another writer is saving to this prefix, and this save is not in place"
+RACE = "another writer is saving to this prefix, and this save is not in place"
 
 
 class Replacement:
@@ -146,7 +146,7 @@ class Replacement:
             uri = join(self._folder, other)
             is_rival = other != own and other.startswith(name + _CLAIM)
             if is_rival and self._must_be_first and uri not in self._abandoned:
-                raise AbortedError(f"{_RACE}; if none is running, remove this file", uri)
+                raise AbortedError(f"{RACE}; if none is running, remove this file", uri)
             if (match := _OWN_SUFFIX.fullmatch(other, len(name))) and int(match[1] or 0) == count:
                 same.append(other)
         if same == [own]:
@@ -197,7 +197,7 @@ class Replacement:
             self.created(uri)
             return
         _require_readable(uri)
-        raise AbortedError(_RACE, uri)
+        raise AbortedError(RACE, uri)
 
     def created(self, uri: str) -> None:
         """Note a shard that the caller has created exclusively."""
@@ -215,7 +215,7 @@ class Replacement:
             source, target = resolve(temporaries[shard]), resolve(names[shard])
             empty = files.stat_version(target.uri)
             if not empty or empty.size:  # A copy has taken the name.
-                raise AbortedError(_RACE, target.uri)
+                raise AbortedError(RACE, target.uri)
             files.rename_file(source, target, replaces=empty)
             self._created.remove(temporaries[shard])
 
@@ -228,14 +228,15 @@ class Replacement:
             lambda: not self._old_version or self._index() == self._old_index,
         ]
         if not all(run_all(lambda check: check(), checks)):
-            raise AbortedError(_RACE, self._prefix)
+            raise AbortedError(RACE, self._prefix)
         self._may_be_live = True
+        is_swapped = compare_and_swap(self._index_uri, self._old_version, index)
         # If the index is there all the same, it was stored and the reply lost.
-        if not self._swap_index(index) and (current := self._index()) != index:
+        if not is_swapped and (current := self._index()) != index:
             if current is None:
                 _require_readable(self._index_uri)
             self._may_be_live = False
-            raise AbortedError(_RACE, self._prefix)
+            raise AbortedError(RACE, self._prefix)
         clean_up(self._prefix, self.release)
         if self._abandoned and not self._has_no_rival(index):
             self._abandoned = set()
@@ -260,15 +261,6 @@ class Replacement:
             return not may_read
 
         return all(run_all(is_there, self._created))
-
-    def _swap_index(self, index: bytes) -> bool:
-        with contextlib.suppress(AlreadyExistsError, AbortedError):
-            old = self._old_version
-            mode: Mode = "w" if old else "x"
-            with Writer(self._index_uri, mode, replaces=old, is_new=not old) as writer:
-                writer.append(index)
-            return True
-        return False
 
     def _remove_if_obsolete(self, uri: str) -> None:
         count, stat = self._found[uri]

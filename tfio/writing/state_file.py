@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from tfio.core.defaults import ignoring
-from tfio.core.errors import AbortedError, AlreadyExistsError, Code, DataLossError
+from tfio.core.errors import AbortedError, Code, DataLossError
 from tfio.core.interface import Stat
 from tfio.core.uri import basename, join, parent
 from tfio.formats import limits, names, state
@@ -16,7 +16,7 @@ from tfio.formats.v1 import shard_names
 from tfio.io import files
 from tfio.io.runtime.cleanup import clean_up
 from tfio.io.runtime.context import clock
-from tfio.io.write.writer import Writer
+from tfio.io.write.writer import compare_and_swap
 from tfio.tensors.layouts import v1
 from tfio.tensors.probes import Probes, errors_name, names_in, read_whole
 
@@ -62,11 +62,7 @@ def _swap(uri: str, version: Stat | None, text: bytes) -> bool:
     """Whether the file was still `version`, and now holds `text`. Without text it is removed."""
     if version and not text:
         return files.remove_version(uri, version)
-    with contextlib.suppress(AbortedError, AlreadyExistsError):
-        with Writer(uri, "w" if version else "x", replaces=version) as writer:
-            writer.append(text)
-        return True
-    return False
+    return compare_and_swap(uri, version, text)
 
 
 @contextlib.contextmanager

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
-
 from tfio.core.errors import InvalidArgumentError
 from tfio.core.uri import may_be_file
+from tfio.formats.bundle import SHARD_SUFFIX
 
 _OTHER_FORMATS = (
     *(".bin", ".bz2", ".csv", ".gguf", ".gz", ".h5", ".hdf", ".hdf5", ".joblib", ".json", ".keras"),
@@ -13,12 +12,12 @@ _OTHER_FORMATS = (
     *(".pt", ".pth", ".safetensor", ".safetensors", ".tar", ".tflite", ".tfrecord", ".tfrecords"),
     *(".tgz", ".xz", ".zarr", ".zip", ".zst"),
 )
-_SHARD = re.compile(r"\.data-\d{5}-of-\d{5}\Z")
 
 
 def is_prefix(uri: str) -> bool:
     """False for what looks like the name of a folder, or of one file."""
-    return may_be_file(uri) and not uri.lower().endswith(_OTHER_FORMATS) and not _SHARD.search(uri)
+    names_one_file = uri.lower().endswith(_OTHER_FORMATS) or SHARD_SUFFIX.search(uri)
+    return may_be_file(uri) and not names_one_file
 
 
 def require_prefix(uri: str) -> None:

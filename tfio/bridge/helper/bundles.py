@@ -16,12 +16,11 @@ from tfio.io.runtime.cleanup import clean_up
 from tfio.io.runtime.pool import run_all
 from tfio.io.write.writer import Writer
 from tfio.tensors.layouts import journal
-from tfio.writing.replacement import Replacement
+from tfio.writing.replacement import RACE, Replacement
 from tfio.writing.switch import remove_all
 
 # A sharded save writes each part as a checkpoint of its own, and then merges them.
 _PART = re.compile(r"((.+?)(?:\.|_temp(?:_[0-9a-f]+)?/)part-)\d{5}-of-(\d{5})", re.DOTALL)
-RACE = "another writer is saving to this prefix, and this save is not in place"
 
 
 def with_shard_count(index: bytes, count: int) -> bytes:

@@ -23,7 +23,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tfio.bridge.helper import bundles
-from tfio.bridge.helper.bundles import RACE, Bundle
+from tfio.bridge.helper.bundles import Bundle
 from tfio.bridge.helper.operations import (
     CALLER,
     OpenReader,
@@ -38,6 +38,7 @@ from tfio.core.location import resolve
 from tfio.formats.bundle import INDEX_SUFFIX, SHARD_SUFFIX, shard_name
 from tfio.io import files
 from tfio.io.write.writer import Mode, Writer
+from tfio.writing.replacement import RACE
 
 _DATA = re.compile(r"(.+)\.data-00000-of-00001\.tempstate\d+", re.DOTALL)
 _INDEX = re.compile(r"(.+)\.index\.tempstate\d+", re.DOTALL)

@@ -12,7 +12,6 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tfio.bridge.helper.bundles import RACE
 from tfio.bridge.host.errors import tensorflow_errors
 from tfio.bridge.host.wrapping import Function
 from tfio.core import uri as uris
@@ -31,7 +30,7 @@ from tfio.tensors.layouts.saved_model import FINGERPRINT, GRAPH_FILES, VARIABLES
 from tfio.tensors.probes import read_whole
 from tfio.writing.commit import replace
 from tfio.writing.indexes import shards_named
-from tfio.writing.replacement import prepare_folder
+from tfio.writing.replacement import RACE, prepare_folder
 from tfio.writing.selection import Stored
 
 _BESIDE_GRAPH = (FINGERPRINT, "keras_metadata.pb", "debug/saved_model_debug_info.pb")

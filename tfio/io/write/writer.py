@@ -10,6 +10,8 @@ from typing import Literal, Self
 
 from tfio.core.defaults import ignoring
 from tfio.core.errors import (
+    AbortedError,
+    AlreadyExistsError,
     CancelledError,
     Code,
     Error,
@@ -183,3 +185,12 @@ class Writer:
                     raise
                 self._failure = as_error(error, self.uri)
                 raise self._failure  # noqa: B904
+
+
+def compare_and_swap(uri: str, expected: Stat | None, content: bytes) -> bool:
+    """Write over that version, or where there is none. False if another writer came first."""
+    with contextlib.suppress(AbortedError, AlreadyExistsError):
+        with Writer(uri, "w" if expected else "x", replaces=expected, is_new=not expected) as file:
+            file.append(content)
+        return True
+    return False
