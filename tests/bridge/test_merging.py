@@ -49,3 +49,15 @@ def test_a_merge_on_local_disk_that_would_ruin_its_parts_is_refused(tensorflow, 
     assert tree(str(tmp_path)) == before
     assert tensorflow(lambda tf: load(tf, f"{tmp_path}/a")) == {"a0": 2, "a1": 2}
     assert tfio.load_checkpoint(tmp_path / "b")["b1"][0] == 2
+
+
+def test_a_merge_of_local_copies_loads_once_its_shards_are_renamed(tensorflow, s3_root, tmp_path):
+    for value in 1, 2:
+        save_parts(s3_root, value)
+    tfio.copytree(s3_root, tmp_path)
+    assert tensorflow(lambda tf: merge(tf, tmp_path)) is None
+    with pytest.raises(tfio.Error, match="-of-00006"):
+        tfio.load_checkpoint(tmp_path / "all")
+    for shard in list(tmp_path.glob("all.data-*-of-00004")):
+        shard.rename(shard.with_name(shard.name.replace("-of-00004", "-of-00006")))
+    assert set(tensorflow(lambda tf: load(tf, f"{tmp_path}/all")).values()) == {2}
