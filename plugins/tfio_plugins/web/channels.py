@@ -25,7 +25,6 @@ from tfio.plugin import Transfer
 from tfio_plugins.web.fill import ENDED, Fill, library
 from tfio_plugins.web.tls_fill import FillingSocket
 
-_WAIT_SECONDS = 0.05  # As long as any `Transfer.wait_seconds`.
 HEADER_BUFFER = 32 << 10
 _TLS_RECORD_BYTES = 16 << 10
 _TLS_WRITE_BYTES = 256 << 10
@@ -189,11 +188,17 @@ class _PlainChannel(Channel):
     def __init__(self, connected: socket.socket) -> None:
         super().__init__(connected)
         connected.settimeout(None)
-        interval = struct.pack("ll", 0, int(_WAIT_SECONDS * 1e6))
-        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            connected.setsockopt(socket.SOL_SOCKET, option, interval)
+        self._wait_seconds = 0.0
         if type(connected).__module__ == "socket" and library():  # Not gevent's, which must yield.
             self._native = ()
+
+    def begin(self, transfer: Transfer) -> None:
+        super().begin(transfer)
+        if transfer.wait_seconds != self._wait_seconds:
+            self._wait_seconds = transfer.wait_seconds
+            interval = struct.pack("ll", 0, int(self._wait_seconds * 1e6))
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                self._socket.setsockopt(socket.SOL_SOCKET, option, interval)
 
     def _send(self, data: memoryview) -> int | None:
         if not self.transfer.sent or self._is_ready(select.POLLOUT, self.transfer.wait_seconds):

@@ -12,11 +12,12 @@ from tfio.io.layers.retry import current_request, report_progress
 from tfio.io.runtime.context import clock
 from tfio.io.runtime.jobs import raise_if_stopped
 
-CHECK_SECONDS = 0.05  # No socket call waits for longer, so a stall is noticed soon.
+CHECK_SECONDS = 0.05  # How long a socket call waits, so that a stall is noticed soon.
 _FLOWING_SECONDS = 0.2
 _STALL_CHECK_SECONDS = 0.25
 _MIN_PROGRESS_BYTES = 1024  # Less than this in a stall timeout counts as a stall.
 _MAX_HEADER_BYTES = 16 << 10
+_LARGE_UPLOAD_BYTES = 1 << 20
 _MAX_DRAIN_TIMEOUTS = 10
 _MAX_KEEP_ALIVE_TIMEOUTS = 30
 
@@ -40,7 +41,9 @@ class Transfer:
         self._now = clock().monotonic
         self._timeout = max(CHECK_SECONDS, min(stall_timeout, time_left()))
         self._kind, self._upload = kind, upload
-        self.wait_seconds = min(CHECK_SECONDS, self._timeout / 2)
+        # A large upload takes long, and is never stopped, so frequent checks would only cost time.
+        is_long = (upload or 0) >= _LARGE_UPLOAD_BYTES
+        self.wait_seconds = min(_FLOWING_SECONDS if is_long else CHECK_SECONDS, self._timeout / 2)
         self.sent = self.received = self._repeats = 0
         self._timer = self._new_timer()
         self._is_connecting_briefly = False
