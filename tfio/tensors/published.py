@@ -116,7 +116,7 @@ class Published(Expectation):
         if not (file := (source := self.source).file):
             return None
         pin = Pin(uris.absolute(uri), size, version, hashlib.sha256().digest())
-        blocks = _Awaited(source, pin, file.source.cache_version, name, size)
+        blocks = _PendingBlocks(source, pin, file.source.cache_version, name, size)
         if not size:  # No read will check it.
             with errors_name(uri):
                 blocks.check(0, [])
@@ -137,7 +137,7 @@ class Published(Expectation):
 
 
 @dataclass(frozen=True)
-class _Awaited:
+class _PendingBlocks:
     """A file's blocks, while the manifest may still be on its way."""
 
     source: ManifestFile = field(compare=False)

@@ -27,7 +27,7 @@ class View(Filesystem):
     cooperative = True
 
 
-class PassedOn(RandomAccessFile):
+class UnderlyingFile(RandomAccessFile):
     """A view's file that is another file, whole."""
 
     is_fetched = True  # What the store serves is counted and cached for the file beneath.
@@ -61,7 +61,7 @@ def open_through(uri: str, version: str) -> RandomAccessFile:
     It is retried, checked and cached on disk as `uri`, so files that show the same one share that.
     Set `retries_itself` and `cooperative` in a filesystem that reads through tfio.
     """
-    return PassedOn(Reader.open(uri), version)
+    return UnderlyingFile(Reader.open(uri), version)
 
 
 def spelled(view: str, uri: str) -> str:

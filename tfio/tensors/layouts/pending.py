@@ -26,7 +26,7 @@ PREFIX = "pending://"
 
 def view_of(uri: str) -> str:
     """The same place, read through its journal."""
-    views.register("pending", _Filesystem, views.PassedOn)
+    views.register("pending", _Filesystem, views.UnderlyingFile)
     if uri.startswith(PREFIX):
         return uri
     return views.spelled("pending", uri)
@@ -83,13 +83,15 @@ def _candidates(path: str) -> tuple[str, str]:
     return staged, uri
 
 
-def _find(path: str) -> views.PassedOn | None:
+def _find(path: str) -> views.UnderlyingFile | None:
     with expecting(None):  # A manifest that is in place may be the old model's.
         staged, uri = _candidates(path)
         reader = (staged and Probes().get(staged)) or Reader.find(uri)
     if reader is None:
         return None
-    return views.PassedOn(reader, reader.version and views.Version.of(reader.version, _received))
+    return views.UnderlyingFile(
+        reader, reader.version and views.Version.of(reader.version, _received)
+    )
 
 
 def _received(text: str) -> str:

@@ -179,7 +179,7 @@ class _Filesystem(views.View):
         signed, name = _look_up(path)
         if name not in signed.statement.files:
             raise IsADirectoryError("is a directory")
-        return views.PassedOn(signed.open(name), _version(signed, name))
+        return views.UnderlyingFile(signed.open(name), _version(signed, name))
 
     def list_dir(self, path: str) -> Iterable[Entry]:
         signed, name = _look_up(path)
@@ -198,7 +198,7 @@ plugin = Plugin(
         Scheme(
             VERIFIED,
             _Filesystem,
-            random_access_file=views.PassedOn,
+            random_access_file=views.UnderlyingFile,
             capabilities=[Capability.LIST, Capability.REMOTE, Capability.PINNED_READS],
         )
     ],
