@@ -18,6 +18,7 @@ import pytest
 import tfio
 from tests.support import needs, ram_disk, s3_servers, servers
 from tests.support.fake_gcs import fake_gcs
+from tests.support.hedging import reads_the_log
 from tests.support.proxy import proxy_to
 from tfio.core import settings
 from tfio.core.registry import REGISTRY
@@ -38,7 +39,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "s3_server: uses MinIO, or moto without it; mostly set for you"
     )
-    config.addinivalue_line("markers", "hedging: its `proxy` leaves hedging on")
+    config.addinivalue_line("markers", "hedging: needs it on, though it reads `proxy.log`")
     # A shell's background job ignores Ctrl-C, and the processes that tests interrupt would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in list(os.environ):
@@ -287,7 +288,7 @@ def root(request):
 def proxy(request, monkeypatch):
     """A fault-injecting proxy in front of `s3_server`, or of the server that a parameter names."""
     server = request.getfixturevalue(f"{getattr(request, 'param', 's3')}_server")
-    hedging = bool(request.node.get_closest_marker("hedging"))
+    hedging = request.node.get_closest_marker("hedging") or not reads_the_log(request.function)
     with proxy_to(server.port, hedging=hedging) as started:
         started.root = fresh_folder(server, monkeypatch)
         for name, value in server.environment.items():

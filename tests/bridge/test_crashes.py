@@ -93,7 +93,6 @@ def test_a_killed_parent_commits_nothing_but_keeps_flushed_events(fresh, s3_root
     assert not [u for u in uploads.get("Uploads", []) if root.split("/")[-1] in u["Key"]]
 
 
-@pytest.mark.hedging
 def test_no_helper_outlives_a_parent_killed_during_a_stall(fresh, proxy):
     root, stalled = proxy.root, threading.Event()
     proxy.rule = lambda r: (stalled.set() or Stall()) if r.method == "PUT" else None

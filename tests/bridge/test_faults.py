@@ -15,7 +15,6 @@ from tests.support.proxy import Drop, LostReply, Reset, ShortBody, s3_error
 DATA = "data-00000-of-00001"
 
 
-@pytest.mark.hedging
 def test_checkpoints_are_exact_when_a_tenth_of_requests_fail(tensorflow, proxy):
     root, chance = proxy.root, random.Random(7)
     faults = [s3_error(500, "InternalError"), s3_error(503, "SlowDown"), s3_error(429, "SlowDown")]

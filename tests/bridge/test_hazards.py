@@ -110,7 +110,6 @@ def test_reads_go_on_while_another_thread_holds_the_interpreter(fresh, slow_root
 
 
 @pytest.mark.core_workflow
-@pytest.mark.hedging
 def test_ctrl_c_interrupts_stalled_transfers(fresh, proxy):
     root = proxy.root
     write(f"{root}/f", b"old")
@@ -190,7 +189,6 @@ def test_ctrl_c_spares_what_does_not_hold_the_program_up(fresh, proxy):
     ]
 
 
-@pytest.mark.hedging
 def test_with_a_handler_of_ones_own_a_second_ctrl_c_ends_a_stalled_call(tensorflow, proxy):
     root = proxy.root
     proxy.rule = lambda request: Stall()

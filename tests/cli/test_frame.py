@@ -134,7 +134,6 @@ def test_progress_shows_only_on_a_terminal(command, tmp_path, monkeypatch):
         assert b"B/s" in shown.read(4096)
 
 
-@pytest.mark.hedging
 def test_an_outage_is_not_reported_as_damage_or_a_difference(proxy):
     prefix = tfio.save_checkpoint(f"{proxy.root}/a", {"w": numpy.ones(3)})
     tfio.configure(deadline=0.3)

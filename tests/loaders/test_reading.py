@@ -132,7 +132,6 @@ def test_a_stream_reads_ahead_within_its_bound(s3_root):
 
 
 @pytest.mark.parametrize("fault", [s3_error(503, "SlowDown"), Reset(), Stall(0.5)])
-@pytest.mark.hedging
 def test_a_request_that_was_repeated_keeps_no_array_alive(proxy, fault):
     arrays = {str(i): numpy.full(1 << 20, i, "uint8") for i in range(24)}
     checkpoint = tfio.open_checkpoint(tfio.save_checkpoint(f"{proxy.root}/ckpt", arrays))

@@ -3,8 +3,8 @@
 Set `proxy.rule` to a function of a `Request`. It returns None to pass the request on, or a fault.
 It runs on the request's own thread, so it may also sleep, replace an object or kill a process.
 
-Hedging is off while a proxy runs, so that its log and its rule see each request once. A test that
-is marked `hedging` keeps the default.
+`proxy_to` turns hedging off, so that the log has each request once. The `proxy` fixture keeps the
+default, unless its test reads the log and is not marked `hedging`.
 """
 
 import contextlib

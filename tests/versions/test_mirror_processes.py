@@ -69,7 +69,6 @@ def test_watch_outlasts_a_failure_and_ends_on_sigterm(proxy, tmp_path):
         (running_as_first_process, ["--watch", 9], signal.SIGTERM, 0),
     ],
 )
-@pytest.mark.hedging
 def test_a_signal_ends_a_stalled_download(proxy, tmp_path, start, options, number, status):
     make_model(f"{proxy.root}/1", 1)
     stalled = threading.Event()

@@ -97,7 +97,6 @@ tfio.save_checkpoint(sys.argv[1], %s, max_shard_bytes=1)
 
 
 @pytest.mark.parametrize("tensors", ["arrays", "iter(arrays.items())"])
-@pytest.mark.hedging
 def test_ctrl_c_ends_a_sharded_save_to_a_silent_server(proxy, tensors):
     save(proxy.root, 0)
     silent = threading.Event()
