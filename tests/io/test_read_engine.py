@@ -85,6 +85,14 @@ def test_the_first_round_is_shorter_and_adds_no_request(file, cooperative, sizes
     assert bytes(whole) == CONTENT[: 32 * MIB]
 
 
+def test_a_long_request_is_not_copied_whole_for_a_plugin_that_fills_one_buffer(file, monkeypatch):
+    monkeypatch.setattr(file.source.location.filesystem, "cooperative", True)
+    whole = empty(40 * MIB)
+    file.source.fill(0, [whole[:MIB], whole[MIB : 39 * MIB], whole[39 * MIB :]])
+    assert [size / MIB for _, size in file.fetches] == [16, 16, 8]
+    assert bytes(whole) == CONTENT
+
+
 def sizes_of_a_read(total):
     """The MiB of each request of a read of `total` bytes, none of which is stored or touched."""
     source, sizes = FakeFile(b"").source, []

@@ -22,6 +22,7 @@ from tfio.core.options import invoke
 File = TypeVar("File")
 File_co = TypeVar("File_co", covariant=True)
 _COPY_BYTES = 1 << 20
+LARGEST_PRIVATE_READ = 16 << 20  # into a buffer from which the bytes are then copied
 # A path under a file, and a directory where a file is wanted, are FAILED_PRECONDITION.
 ABSENT = (Code.NOT_FOUND, Code.FAILED_PRECONDITION)
 # How stores answer for a missing name, to one whose rights or signed URL don't cover it.
@@ -76,7 +77,7 @@ def translate_name(uri: str, *, uses_host: bool) -> str:
 def read_scattered(file: _Readable, offset: int, buffers: Sequence[memoryview]) -> int:
     if len(buffers) == 1:
         return file.read_into(offset, buffers[0])
-    joined = memoryview(bytearray(sum(map(len, buffers))))
+    joined = memoryview(bytearray(min(sum(map(len, buffers)), LARGEST_PRIVATE_READ)))
     count = file.read_into(offset, joined)
     rest = joined[:count]
     for buffer in buffers:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from tfio.core.defaults import LARGEST_PRIVATE_READ
 from tfio.core.errors import FailedPreconditionError, InternalError, as_error
 from tfio.core.interface import RandomAccessFile
 from tfio.core.location import Location
@@ -19,7 +20,6 @@ from tfio.io.runtime.buffers import scatter, scratch
 from tfio.io.runtime.jobs import as_clean_up
 
 T = TypeVar("T")
-LARGEST_PRIVATE_READ = 16 << 20
 _log = logging.getLogger("tfio")
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from tfio.core.checksum import Checksum
+from tfio.core.defaults import LARGEST_PRIVATE_READ
 from tfio.core.errors import (
     AbortedError,
     DataLossError,
@@ -20,7 +21,7 @@ from tfio.core.interface import Capability, RandomAccessFile
 from tfio.core.location import Location, resolve
 from tfio.core.uri import absolute
 from tfio.io.layers.calls import look_up
-from tfio.io.layers.readable import LARGEST_PRIVATE_READ, OpenFile, close_file
+from tfio.io.layers.readable import OpenFile, close_file
 from tfio.io.read.blocks import AlteredError, Blocks, fill_checked
 from tfio.io.read.disk_cache.cached_file import cached_file
 from tfio.io.read.stored_checksum import offers_checksum, stored_checksum

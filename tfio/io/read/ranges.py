@@ -13,10 +13,10 @@ from functools import partial
 from operator import itemgetter
 from typing import NamedTuple, Protocol
 
+from tfio.core.defaults import LARGEST_PRIVATE_READ
 from tfio.core.errors import OutOfRangeError
 from tfio.core.settings import CONCURRENCY
 from tfio.io.layers.bucket import folder_of, limit_for
-from tfio.io.layers.readable import LARGEST_PRIVATE_READ
 from tfio.io.read.file_version import FileVersion
 from tfio.io.read.running_checksum import RunningChecksum
 from tfio.io.runtime.buffers import DISCARDED
