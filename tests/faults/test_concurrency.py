@@ -1,5 +1,7 @@
 """Concurrency follows throughput and throttling."""
 
+import heapq
+import random
 import threading
 
 import pytest
@@ -40,6 +42,28 @@ def test_it_settles_where_more_requests_would_add_nothing(clock, each, whole, se
 @pytest.mark.parametrize(("each", "steps"), [(10e6, {32, 128}), (80e6, {32, 64, 128})])
 def test_it_skips_a_step_only_where_each_connection_is_narrow(clock, each, steps):
     assert set(limits_on(clock, each, 1e12)) == steps
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_reports_that_come_seldom_and_unevenly_do_not_raise_it(clock, seed):
+    """Connections share a link. Each starts within 150 ms, and then reports every 200 ms."""
+    draw, due, whole = random.Random(seed).random, [], 1e9
+
+    def transfer():
+        moved = 0  # By a connection that was there from the start.
+        while clock.now < 5:
+            limit = current_concurrency(BUCKET)
+            while len(due) < limit:
+                delay = 0.15 * draw()
+                heapq.heappush(due, (clock.now + delay + 0.2, moved + delay * whole / limit))
+            moved += (due[0][0] - clock.now) * whole / len(due)
+            clock.now, before = heapq.heappop(due)
+            report_progress(int(moved - before), 0.2)
+            if len(due) < limit:
+                heapq.heappush(due, (clock.now + 0.2, moved))
+
+    retry(transfer, BUCKET)
+    assert current_concurrency(BUCKET) == 32
 
 
 def test_a_short_transfer_on_fast_connections_opens_no_more(clock):

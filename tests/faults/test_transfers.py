@@ -3,7 +3,7 @@
 import pytest
 
 import tfio
-from tfio.plugin import Transfer, repeatable, report_throttling, retry, time_left
+from tfio.plugin import Transfer, repeatable, report_progress, report_throttling, retry, time_left
 
 BUCKET = "memory://bucket"
 STEP, MIB = 0.05, 1 << 20
@@ -93,6 +93,54 @@ def test_only_a_body_that_is_slower_than_its_peers_is_given_up(clock, rates, ste
         return given_up
 
     assert in_request(download) == lagging
+
+
+def keep_busy(clock, rate):
+    """Let the bucket learn how fast its connections are."""
+    for _ in range(10 * 32):
+        clock.now += STEP / 32
+        report_progress(int(rate * STEP), STEP)
+
+
+@pytest.mark.parametrize(("rate", "wait"), [(30e3, STEP), (80e6, 0.2)])
+def test_a_large_upload_is_checked_less_often_only_on_fast_connections(clock, rate, wait):
+    in_request(lambda: keep_busy(clock, rate))
+    assert in_request(lambda: Transfer(30, "kind", 8 * MIB).wait_seconds) == wait
+
+
+@pytest.mark.parametrize("waits", [1, 1.6, 2.8])
+def test_a_slow_upload_is_given_up_however_its_waits_fall_between_checks(clock, waits):
+    """One send may wait for room and then for the kernel, and begin just before a check is due."""
+
+    def upload():
+        keep_busy(clock, 80e6)
+        rates, given_up = [1e6] + [80e6] * 7, []
+        transfers = [Transfer(30, "kind", 1000 * MIB) for _ in rates]
+        for transfer in transfers:
+            transfer.start()
+        for _ in range(10):
+            clock.now += (step := waits * transfers[0].wait_seconds)
+            for number, transfer in enumerate(transfers):
+                transfer.sent += int(rates[number] * step)
+                try:
+                    number in given_up or transfer.check()
+                except OSError:
+                    given_up.append(number)
+        return given_up
+
+    with repeatable():
+        assert in_request(upload) == [0]
+
+
+def test_a_pause_of_the_client_is_not_taken_for_a_late_reply(clock):
+    def wait():
+        (transfer := Transfer(30, "kind", None)).start()
+        clock.now += 0.28
+        transfer.check()
+
+    in_request(lambda: wait_for_reply(clock, 0.05))
+    in_request(wait)
+    assert not clock.pauses  # It was not tried again.
 
 
 def test_a_server_that_keeps_everyone_waiting_gets_no_repeats(clock):

@@ -22,7 +22,6 @@ _MIN_DELAY_SECONDS = 0.25
 _LATE_FACTOR = 3  # Times the wait within which three replies in four begin.
 MAX_REPEATS = 3
 _MIN_WINDOW_SECONDS = 0.14
-_HELD_UP_SECONDS = 0.3  # A longer gap between checks means that this thread was not running.
 _MIN_RATED_BYTES = 256 << 10  # A smaller body's rate is that of the socket's buffer.
 _SLOW_FACTOR = 4
 _RISING_FACTOR = 1.5
@@ -145,10 +144,13 @@ class HedgeTimer:
         """For a call that shows no bytes: when it last showed progress, or was last repeated."""
         self._sent_at, self._repeats = moment, repeats
 
-    def should_hedge(self, sent: int = 0, received: int = 0) -> bool:
-        """Whether a new request would be done sooner, and may be sent."""
+    def should_hedge(self, sent: int = 0, received: int = 0, longest_gap: float = 0.2) -> bool:
+        """Whether a new request would be done sooner, and may be sent.
+
+        More than `longest_gap` seconds since the last call mean that this thread was not running.
+        """
         now = self._now()
-        was_held_up, self._seen_at = now - self._seen_at > _HELD_UP_SECONDS, now
+        was_held_up, self._seen_at = now - self._seen_at > longest_gap, now
         if self._upload and sent > self._sent:
             self._sent, self._sent_at = sent, now
         if self._latency is None and received:

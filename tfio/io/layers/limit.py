@@ -51,7 +51,7 @@ class AdaptiveLimit:
         self._is_rising = self._is_first_trial = True
         self._next_trial_at = self._throttled_until = self._reported_at = -math.inf
         self._tolerated, self._throttled_prefix = math.inf, ""
-        self._since = self._bytes = self._seconds = 0.0
+        self._since = self._bytes = self._seconds = self._longest_report = 0.0
         self._busy_since = self._best_rate = 0.0  # For each request, since the bucket was idle.
         self.is_measured = False  # Whether it has ever been busy for a whole period.
         self.are_connections_fast = False  # When it last was.
@@ -93,20 +93,22 @@ class AdaptiveLimit:
             now = self._now()
             if now - seconds > self._reported_at + _PERIOD_SECONDS:  # The bucket has been idle.
                 self._busy_since = self._since = now - seconds
-                self._bytes = self._seconds = self._best_rate = 0
+                self._bytes = self._seconds = self._longest_report = self._best_rate = 0
             self._reported_at = now
             elapsed = now - self._since
             within = min(seconds, max(elapsed, _LONGEST_REPORT_SECONDS))
             self._bytes += size * within / seconds
             self._seconds += within
-            if elapsed >= _PERIOD_SECONDS:
+            # A period that is shorter than a report would miss some of the requests.
+            self._longest_report = max(self._longest_report, min(seconds, _LONGEST_REPORT_SECONDS))
+            if elapsed >= max(_PERIOD_SECONDS, self._longest_report):
                 requests, throughput = self._seconds / elapsed, self._bytes / elapsed
                 if requests >= self._limit / 2:
                     self.is_measured = True
                     self.are_connections_fast = throughput / requests >= _CAPPED_RATE
                 if self._bytes and now >= self._next_trial_at:
                     self._adapt(_Period(self._limit, requests, throughput, now))
-                self._since, self._bytes, self._seconds = now, 0, 0
+                self._since, self._bytes, self._seconds, self._longest_report = now, 0, 0, 0
 
     def _has_expired(self, before: _Period, now: float) -> bool:
         """Nobody used the higher limit. A lower one takes effect only as slow requests end."""

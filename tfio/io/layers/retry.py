@@ -143,8 +143,8 @@ def retry(request: Callable[[], T], uri: str, *, deadline: float | None = None) 
 def report_progress(size: int, seconds: float) -> None:
     """Say that the current call is not stuck, and has moved `size` bytes in the last `seconds`.
 
-    Both may be 0. Called 5 to 20 times a second while a body moves, up or down, it also lets the
-    bucket's `current_concurrency` follow its throughput.
+    Both may be 0. Called about 20 times a second while a body moves, up or down, it also lets the
+    bucket's `current_concurrency` follow its throughput. On a fast connection 5 times will do.
     """
     jobs.note_progress()
     if seconds > 0 and (request := current_request.get()):

@@ -42,7 +42,9 @@ class Transfer:
         self._timeout = max(CHECK_SECONDS, min(stall_timeout, time_left()))
         self._kind, self._upload = kind, upload
         # A large upload takes long, and is never stopped, so frequent checks would only cost time.
-        is_long = (upload or 0) >= _LARGE_UPLOAD_BYTES
+        # But on a slow link, the limit needs their reports to tell what its trials change.
+        request, is_large = current_request.get(), (upload or 0) >= _LARGE_UPLOAD_BYTES
+        is_long = is_large and request and request.bucket.limit.are_connections_fast
         self.wait_seconds = min(_FLOWING_SECONDS if is_long else CHECK_SECONDS, self._timeout / 2)
         self.sent = self.received = self._repeats = 0
         self._timer = self._new_timer()
@@ -140,10 +142,18 @@ class Transfer:
         )
         self._report(now, sent + self.received, is_moving=is_uploading or self.received > 0)
         # Bytes that wait to be read show a busy client, not a slow connection.
-        if self._timer and self._timer.should_hedge(sent, self.received + unread):
+        if self._timer and self._timer.should_hedge(
+            sent, self.received + unread, self._longest_gap
+        ):
             raise self._timer.give_up()
         if now - self._checked_at >= min(_STALL_CHECK_SECONDS, self._timeout / 2):
             self._check_for_stall(now, sent + self.received)
+
+    @property
+    def _longest_gap(self) -> float:
+        """Between checks. A step may begin just before one is due, and then wait twice."""
+        flowing = self.flowing_seconds + CHECK_SECONDS if self.received else 0
+        return max(3 * self.wait_seconds, flowing) + CHECK_SECONDS
 
     def _report(self, now: float, moved: int, *, is_moving: bool) -> None:
         if is_moving:
