@@ -154,7 +154,7 @@ def test_a_signed_query_stays_out_of_every_log(caplog):
 @pytest.mark.parametrize("state", ["active", "turned off", "self-check"])
 def test_the_c_loop_reads_tls_bodies(secure_file, authority, tmp_path, state, monkeypatch):
     filled, step = [], Fill.step
-    monkeypatch.setattr(Fill, "step", lambda fill: filled.append(n := step(fill)) or n)
+    monkeypatch.setattr(Fill, "step", lambda *given: filled.append(n := step(*given)) or n)
     tfio.configure("https", ca_bundle=shutil.copy(authority.file, tmp_path))  # A new context.
     if state == "turned off":
         monkeypatch.setenv("TFIO_NATIVE_TLS", "off")

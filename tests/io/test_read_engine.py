@@ -107,7 +107,7 @@ def sizes_of_a_read(total):
 
 
 def test_a_large_read_makes_few_requests_and_ends_with_short_ones():
-    rounds = [12, 128, 90, 45, 22, 23]
+    rounds = [12, 32, 64, 106, 53, 26, 27]
     assert sizes_of_a_read(10 << 30) == [size for size in rounds for _ in range(32)]
 
 
@@ -120,6 +120,14 @@ def test_the_short_round_is_left_out_once_connections_are_known_to_be_fast(rate,
             context.clock.now += 0.05 / 8
             limit.moved(int(rate * 0.05), 0.05)
         assert sizes_of_a_read(256 * MIB) == [size for size in rounds for _ in range(8)]
+
+
+def test_a_request_skips_no_more_than_16_mib(file, monkeypatch):
+    monkeypatch.setattr("tfio.io.read.ranges._SMALLEST_REQUEST", len(CONTENT))
+    sizes = []
+    file.source.fill = lambda _, buffers: sizes.append(sum(map(len, buffers)) // MIB)
+    read_ranges([(file, [Range(at, empty(KIB)) for at in range(0, len(CONTENT), 100 * KIB)])])
+    assert sorted(sizes) == [7, 16, 16]
 
 
 def test_neighbours_merge_and_distant_ranges_do_not(file):

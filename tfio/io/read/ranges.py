@@ -33,6 +33,7 @@ _LOCAL_REQUEST = 4 << 20
 # Reading across a gap this small costs less than another request.
 REMOTE_GAP = 128 << 10
 _LOCAL_GAP = 4 << 10
+_MOST_SKIPPED = 16 << 20  # In one request. Where blocks are checked, the gaps need memory too.
 
 Checksums = Mapping[FileVersion, RunningChecksum]
 
@@ -194,8 +195,10 @@ def _tapering(total: int, concurrency: int, are_connections_fast: bool) -> Itera
     if not are_connections_fast and total > concurrency * (_FIRST_REQUEST + 2 * _SMALLEST_REQUEST):
         yield from itertools.repeat(_FIRST_REQUEST, concurrency)
         total -= concurrency * _FIRST_REQUEST
+    size = _LAST_REQUEST // 2
     while total > concurrency * _LAST_REQUEST:
-        size = min(_LARGEST_REQUEST, total // (2 * concurrency * _STORE_BLOCK) * _STORE_BLOCK)
+        half = total // (2 * concurrency * _STORE_BLOCK) * _STORE_BLOCK
+        size = min(half, 2 * size, _LARGEST_REQUEST)  # Gradually, so that a digest is never idle.
         yield from itertools.repeat(size, concurrency)
         total -= concurrency * size
     yield from _even(total, concurrency, _LAST_REQUEST)
@@ -208,6 +211,7 @@ def _plan(
     requests: list[_Request] = []
     request = None
     end = limit = 0  # Where the request ends so far, and where it must.
+    skipped = 0
     for offset, buffer, done in sorted(ranges, key=itemgetter(0)):
         stop = offset + len(buffer)
         if offset == stop:
@@ -219,9 +223,11 @@ def _plan(
             raise OutOfRangeError(message, source.location.uri)
         # A block that two requests share would be fetched and checked twice.
         reach = max(end + gap, source.aligned(end))
-        if request is None or not end <= offset <= reach or offset >= limit:
+        skipped += offset - end
+        is_full = offset >= limit or skipped > _MOST_SKIPPED
+        if request is None or not end <= offset <= reach or is_full:
             requests.append(request := _Request(source, offset))
-            limit = source.aligned(offset + next(sizes))
+            limit, skipped = source.aligned(offset + next(sizes)), 0
         elif offset > end:
             skips = range(end, offset, len(DISCARDED))
             request.buffers += [DISCARDED[: offset - at] for at in skips]
@@ -235,7 +241,7 @@ def _plan(
             request.buffers.append(buffer[: cut - offset])
             if done:
                 request.callbacks.append(done)
-            offset, buffer = cut, buffer[cut - offset :]
+            offset, buffer, skipped = cut, buffer[cut - offset :], 0
             requests.append(request := _Request(source, offset))
         request.buffers.append(buffer)
         if done:
