@@ -1,6 +1,7 @@
 """The client's processor time for each GB that it loads, and how much of that can hold the GIL."""
 
 import functools
+import gc
 import socket
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any
 from unittest import mock
 
 import tfio
+from benchmarks.ours import _import_everything
 from benchmarks.peers import Work
 from tfio.tensors import read_plan
 from tfio_plugins.web.fill import Fill
@@ -31,12 +33,15 @@ def _timed(function: Callable[..., Any], times: list[float]) -> Callable[..., An
 
 
 def load_checkpoint(uri: str) -> Work:
-    tfio.load_checkpoint(uri)  # Credentials and connections are not a cost of each GB.
+    _import_everything()
     released: list[float] = []
     for owner, name in _WITHOUT_GIL:
         mock.patch.object(owner, name, _timed(getattr(owner, name), released)).start()
 
     def work() -> object:
+        tfio.load_checkpoint(uri)  # Credentials and connections are not a cost of each GB.
+        gc.collect()
+        released.clear()
         started = time.process_time()
         arrays = tfio.load_checkpoint(uri)
         seconds = time.process_time() - started

@@ -71,7 +71,7 @@ def test_a_write_is_repeated_only_if_it_is_marked(clock, is_harmless):
         ([80e6] * 8, STEP, []),
         ([1e6] * 8, STEP, []),  # A thin link.
         ([1e6] + [80e6] * 7, STEP, [0]),
-        ([1e6] + [80e6] * 7, 0.3, []),  # A client that is too busy to tell.
+        ([1e6] + [80e6] * 7, 0.4, []),  # A client that is too busy to tell.
     ],
 )
 def test_only_a_body_that_is_slower_than_its_peers_is_given_up(clock, rates, step, lagging):

@@ -10,7 +10,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 
 enum { SSL_ERROR_WANT_READ = 2, MAX_CALL_MS = 50, MAX_BUFFERS = 1024, ENDED = -1 };
-enum { FLOWING_BYTES = 256 << 10 }; /* In MAX_CALL_MS. */
+enum { FLOWING_BYTES = 256 << 10 }; /* For each MAX_CALL_MS, on average. */
 
 struct openssl {
     int (*read)(void *ssl, void *buffer, int size);
@@ -100,15 +100,15 @@ static ssize_t decrypt(struct fill *fill) {
 /* Returns on a signal, and after MAX_CALL_MS unless the bytes are flowing, so that the caller can
  * notice Ctrl-C or a stall. */
 EXPORTED ssize_t tfio_fill(struct fill *fill, int flowing_ms) {
-    ssize_t total = 0;
+    ssize_t total = 0, due = 0;
     place_head(fill);
     for (long long began = now_ms(), until = began + flowing_ms;;) {
         ssize_t count = fill->ssl ? decrypt(fill) : receive(fill);
         if (count == ENDED) return total ? total : ENDED;
-        total += count;
+        total += count, due += FLOWING_BYTES;
         long long now = now_ms();
         int was_cut_short = now - began < MAX_CALL_MS * 3 / 4;
-        if (was_cut_short || count < FLOWING_BYTES || !fill->buffer_count) return total;
+        if (was_cut_short || total < due || !fill->buffer_count) return total;
         if (now + MAX_CALL_MS / 2 > until) return total;
         began = now;
     }

@@ -15,6 +15,7 @@ from tfio.io.runtime.pool import allow_requests
 _MIN_REQUESTS = 2
 _PERIOD_SECONDS = 0.12
 _LONGEST_REPORT_SECONDS = 0.3  # Of a longer one, only so much counts towards the current period.
+_BUSY_SHARE = 0.25  # Of the limit. Fewer requests may be small ones, whose rate is meaningless.
 _MIN_TRANSFER_SECONDS = 2.0  # New connections cost more than they could save in a shorter transfer.
 _TRIAL_SECONDS = 2.0
 _COOLDOWN_SECONDS = 5.0
@@ -53,8 +54,8 @@ class AdaptiveLimit:
         self._tolerated, self._throttled_prefix = math.inf, ""
         self._since = self._bytes = self._seconds = self._longest_report = 0.0
         self._busy_since = self._best_rate = 0.0  # For each request, since the bucket was idle.
-        self.is_measured = False  # Whether it has ever been busy for a whole period.
-        self.are_connections_fast = False  # When it last was.
+        self.is_measured = False  # Whether the first trial has begun, or is not urgent.
+        self.are_connections_fast = False  # When the bucket was last busy.
 
     def value(self, folder: str) -> int:
         before = self._before_trial
@@ -103,9 +104,10 @@ class AdaptiveLimit:
             self._longest_report = max(self._longest_report, min(seconds, _LONGEST_REPORT_SECONDS))
             if elapsed >= max(_PERIOD_SECONDS, self._longest_report):
                 requests, throughput = self._seconds / elapsed, self._bytes / elapsed
-                if requests >= self._limit / 2:
-                    self.is_measured = True
-                    self.are_connections_fast = throughput / requests >= _CAPPED_RATE
+                if requests >= self._limit * _BUSY_SHARE:
+                    self._best_rate = max(self._best_rate, throughput / requests)
+                    self.are_connections_fast = self._best_rate >= _CAPPED_RATE
+                    self.is_measured |= self.are_connections_fast or requests >= self._limit / 2
                 if self._bytes and now >= self._next_trial_at:
                     self._adapt(_Period(self._limit, requests, throughput, now))
                 self._since, self._bytes, self._seconds, self._longest_report = now, 0, 0, 0
@@ -115,9 +117,7 @@ class AdaptiveLimit:
         return self._is_rising and now > before.ended_at + _TRIAL_SECONDS
 
     def _adapt(self, period: _Period) -> None:
-        rate = period.throughput / period.requests
-        self._best_rate = max(self._best_rate, rate)
-        is_crowded = rate < _CROWDED_RATE
+        is_crowded = period.throughput / period.requests < _CROWDED_RATE
         if before := self._before_trial:
             change = period.requests / before.requests
             if self._has_expired(before, period.ended_at):
@@ -134,7 +134,7 @@ class AdaptiveLimit:
             self._before_trial = None
         if not self._is_rising and not is_crowded:
             return self._end_trial(period.ended_at + _COOLDOWN_SECONDS)
-        is_capped = self._best_rate < _CAPPED_RATE
+        is_capped = not self.are_connections_fast
         if not is_capped and period.ended_at < self._busy_since + _MIN_TRANSFER_SECONDS:
             return None
         factor = 4 if self._is_first_trial and is_capped and not is_crowded else 2

@@ -110,8 +110,9 @@ class _Backlog:
         limit = self._limit()
         with self._lock:
             if (factor := limit // self._planned_for) > 1:
-                self._planned_for = limit
-                self._waiting = deque(part for each in self._waiting for part in each.split(factor))
+                # One for each new connection, since the old ones are still busy.
+                self._planned_for, count = limit, max(2, factor - 1)
+                self._waiting = deque(part for each in self._waiting for part in each.split(count))
             return self._waiting.popleft() if self._waiting else None
 
 
