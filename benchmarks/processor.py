@@ -3,6 +3,7 @@
 import functools
 import gc
 import socket
+import ssl
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -17,7 +18,12 @@ from tfio_plugins.web.fill import Fill
 
 # The calls that do their work without the GIL. All other time is counted as holding it, so the
 # figure is an upper bound: it includes polling, and the hand-overs of the GIL.
-_WITHOUT_GIL = [(socket.socket, "recv_into"), (Fill, "step"), (read_plan, "crc32c")]
+_WITHOUT_GIL = [
+    (socket.socket, "recv_into"),
+    (ssl.SSLSocket, "read"),
+    (Fill, "step"),
+    (read_plan, "crc32c"),
+]
 
 
 def _timed(function: Callable[..., Any], times: list[float]) -> Callable[..., Any]:
