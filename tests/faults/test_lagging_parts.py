@@ -113,7 +113,7 @@ def test_later_parts_pass_one_that_is_slow(proxy):
 
     proxy.rule = rule
     write(f"{proxy.root}/file", CONTENT)
-    assert passed == [True]
+    assert set(passed) == {True}  # The slow part may have been sent again.
     assert read(f"{proxy.root}/file") == CONTENT
 
 

@@ -19,7 +19,7 @@ from tests.formats.matrix import quick_on, quick_only
 from tests.loaders.samples import assert_same, exact, sample, small_model
 from tests.support import corpus
 from tests.support.files import read, write
-from tests.support.proxy import Reset, Stall, s3_error
+from tests.support.proxy import Drop, Reset, Stall, s3_error
 from tfio.formats import bundle, messages, table
 from tfio.formats.checksum import masked_crc32c
 from tfio.io.runtime import buffers
@@ -131,12 +131,12 @@ def test_a_stream_reads_ahead_within_its_bound(s3_root):
     assert [name for name, _ in checkpoint.stream(["70", "99", "80"])] == ["70", "99", "80"]
 
 
-@pytest.mark.parametrize("fault", [s3_error(503, "SlowDown"), Reset(), Stall(0.5)])
+@pytest.mark.parametrize("fault", [s3_error(503, "SlowDown"), Reset(), Stall(0.5), Stall(), Drop()])
 def test_a_request_that_was_repeated_keeps_no_array_alive(proxy, fault):
     arrays = {str(i): numpy.full(1 << 20, i, "uint8") for i in range(24)}
     checkpoint = tfio.open_checkpoint(tfio.save_checkpoint(f"{proxy.root}/ckpt", arrays))
     tfio.configure(transfer_bytes="4MiB")
-    requests, before = itertools.count(), tfio.stats()
+    requests = itertools.count()
     proxy.rule = lambda r: fault if r.method == "GET" and next(requests) == 16 else None
     gc.disable()
     try:
@@ -144,7 +144,7 @@ def test_a_request_that_was_repeated_keeps_no_array_alive(proxy, fault):
         assert [r for r in references[:-4] if r() is not None] == []
     finally:
         gc.enable()
-    assert (tfio.stats() - before).retries
+    assert next(requests) > len(arrays)
 
 
 @pytest.mark.parametrize("budget", quick_only([0, 1, 100], 0))

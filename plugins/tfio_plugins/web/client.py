@@ -9,6 +9,7 @@ import re
 import socket
 import ssl
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_to_datetime, parsedate_tz
@@ -268,8 +269,10 @@ def _send_until_answered(
             route.send(method, headers, exchange, transfer.connect_timeout(connect_timeout))
             break
         except (HTTPError, OSError) as error:
-            if not transfer.should_repeat(cause := _root_cause(error)):
-                raise _network_error(route, cause) from None
+            # A frame that held the error would keep its callers' buffers until a collection.
+            traceback.clear_frames(error.__traceback__)
+            if not transfer.should_repeat(_root_cause(error)):
+                raise _network_error(route, _root_cause(error)) from None
     response = Response(route, exchange)
     if response.status == 407 and route.forwards:
         response.close()
