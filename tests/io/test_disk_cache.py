@@ -405,3 +405,12 @@ def test_the_setting(cache):
             tfio.configure(disk_cache=bad)
     tfio.configure(disk_cache="off")
     assert fetched() == len(CONTENT) and not cache.exists()
+
+
+@pytest.mark.parametrize("quote", "\"'")
+def test_quotes_that_an_env_file_kept_are_not_part_of_the_path(cache, monkeypatch, quote):
+    monkeypatch.chdir(cache.parent)
+    monkeypatch.setenv("TFIO_DISK_CACHE", f"{quote}off{quote}")
+    assert fetched() == len(CONTENT) and not any(cache.parent.iterdir())
+    monkeypatch.setenv("TFIO_DISK_CACHE", f"{quote}{cache}{quote}")
+    assert fetched() == len(CONTENT) and list(cache.parent.iterdir()) == [cache]

@@ -133,6 +133,7 @@ def _parse_count(text: str) -> int:
 
 def _parse_folder(text: str) -> str | None:
     """An absolute local path, or None for a word such as `off`."""
+    text = text.strip("\"'")  # Docker's env files keep them, which would make the path relative.
     try:
         if not text or not parse_flag(text):
             return None
