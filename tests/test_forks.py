@@ -20,7 +20,9 @@ sys.exit("failed")
 
 
 def test_a_program_can_be_interrupted():
-    with forks.PYTHON.start("-c", "print('ready', flush=True); input()") as process:
+    # Python overlooks a signal that comes just before a blocking call, until that call returns.
+    code = "import time; print('ready', flush=True)\nwhile True: time.sleep(0.05)"
+    with forks.PYTHON.start("-c", code) as process:
         assert process.stdout.readline() == "ready\n"
         assert process.poll() is None
         process.send_signal(signal.SIGINT)
