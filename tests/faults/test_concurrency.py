@@ -8,6 +8,7 @@ import pytest
 
 import tfio
 from tests.support.proxy import Slow, s3_error
+from tfio.io.read import ranges
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.pool import run_adaptively
 from tfio.plugin import current_concurrency, report_progress, report_throttling, retry
@@ -138,8 +139,8 @@ def test_throttling_in_two_folders_lowers_it_for_all_that_they_share(clock):
 
 @pytest.mark.exhaustive  # It needs a link that takes real time.
 def test_a_load_opens_more_connections_where_each_is_slow(proxy, monkeypatch):
-    monkeypatch.setattr("tfio.io.read.ranges._FIRST_REQUEST", 256 << 10)
-    monkeypatch.setattr("tfio.io.read.ranges._SMALLEST_REQUEST", 256 << 10)
+    for size in ("_SMALLEST_REQUEST", "_FIRST_REQUEST", "_LAST_REQUEST", "_STORE_BLOCK"):
+        monkeypatch.setattr(ranges, size, getattr(ranges, size) // 32)  # As if it were 768 MiB.
     with tfio.open(path := f"{proxy.root}/file", "wb") as file:
         file.write(bytes(24 << 20))
     proxy.rule = lambda _: Slow(300_000)
