@@ -60,6 +60,7 @@ PLANTED = {
         "_may_send = True",
         "Saves",
         "after Ctrl-C",
+        is_rare=True,
     ),
     # Replacing by one write of the index.
     "clean-up ignores that the index may have landed": Planted(

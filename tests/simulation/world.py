@@ -38,7 +38,8 @@ class Limit(enum.StrEnum):
     SAME_BYTES = "a later write of the same bytes has the same ETag"
     BLIND_DELETE = "the store ignores the condition of a delete"
     BLIND_WRITE = "the store ignores the condition of a write"
-    # This one is tfio's: a model in one file is written without a lock.
+    # These are tfio's: a model in one file, and a prefix's first save, are written without a lock.
+    SHARED_SHARDS = "a copy replaced a shard of a first save that had not returned"
     TWO_MODELS = "one writer stored a single file, and another an index of the same name"
 
 

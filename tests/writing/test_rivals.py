@@ -5,6 +5,7 @@ import itertools
 import threading
 from unittest import mock
 
+import numpy
 import pytest
 
 import tfio
@@ -99,6 +100,30 @@ def test_a_copy_of_a_checkpoint_and_a_save():
         assert version_at(folder) in succeeded
         if succeeded == {2, 3}:
             assert len({name.partition("-of-")[2] for name in tree(folder) if "-of-" in name}) == 1
+
+
+def test_a_first_save_finishes_a_killed_copy_that_took_its_shards():
+    def save(folder, version):
+        arrays = dict.fromkeys("ab", numpy.full(8, version))
+        return tfio.save_checkpoint(f"{folder}/ckpt", arrays, max_shard_bytes=64)
+
+    def stop_at_a_shard(operation, path):
+        if operation == "rename_file" and "data-00001" in path:
+            raise tfio.CancelledError("killed")
+
+    def copy_before_the_index(operation, path):
+        if operation == "close" and path.endswith("ckpt.index"):
+            store.before = stop_at_a_shard
+            with pytest.raises(tfio.CancelledError, match="killed"):
+                tfio.copytree(source, store.root)
+            store.before = lambda operation, path: None
+
+    store, source = Hooked(having=[Capability.EXCLUSIVE_CREATE]), scratch()
+    save(source, 2)
+    store.before = copy_before_the_index
+    arrays = tfio.load_checkpoint(save(store.root, 3))
+    assert (arrays["a"][0], arrays["b"][0]) == (2, 2)
+    assert tree(store.root) == tree(source)
 
 
 def at_the_commit(rival):

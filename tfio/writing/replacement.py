@@ -35,10 +35,12 @@ from tfio.io.runtime.context import clock
 from tfio.io.runtime.pool import run_all
 from tfio.io.write.overlap import Overlap
 from tfio.io.write.writer import Writer, compare_and_swap
+from tfio.tensors.layouts.journal import NAME
 from tfio.tensors.probes import Probes
 from tfio.writing import claims, lock, switch
 from tfio.writing.save_values import TensorBytes
 from tfio.writing.shards import ParallelShards, append
+from tfio.writing.target import find_all
 
 _log = logging.getLogger(__name__)
 _OWN_SUFFIX = re.compile(
@@ -73,11 +75,14 @@ class Replacement:
         self._found: dict[str, tuple[int, Stat]] = {}  # each shard, with the count in its name
         self._staged_counts: set[int] = set()  # of shards that a copy is about to move here
         self._listed = False
-        looks = [lambda: switch.finish_pending(self._folder), self._read_old_index, self._list]
-        if run_all(lambda look: look(), looks)[0]:
-            run_all(lambda look: look(), looks[1:])
+        self._counts: dict[str, int] = {}  # of the shards that were listed
+        looks = [lambda: switch.finish_pending(self._folder), self._find_old_index, self._list]
+        if _together(*looks)[0]:
+            _together(*looks[1:])
         if self._old_version:
             self._refuse_to_replace(overwrite)
+        # The index's version comes first: if its content or a shard is newer, the commit fails.
+        _together(self._read_old_index, lambda: self._found.update(_look_up(self._counts)))
         if count := self._old_count:  # The listing may be refused, or older than the index.
             old = {bundle.shard_name(prefix, shard, count) for shard in self._old_shards}
             self._found |= _look_up(dict.fromkeys(sorted(old - self._found.keys()), count))
@@ -94,10 +99,11 @@ class Replacement:
                 self._prefix,
             )
 
-    def _read_old_index(self) -> None:
-        # The version comes first: if the content is newer, the commit fails. If the store refuses
-        # to say, the index is created exclusively, which replaces nothing.
+    def _find_old_index(self) -> None:
+        # If the store refuses to say, the index is created exclusively, which replaces nothing.
         self._old_version = files.stat_if_visible(self._index_uri)
+
+    def _read_old_index(self) -> None:
         self._old_index = self._index() if self._old_version else None
         old = _decode(self._old_index)
         self._old_count = old.num_shards if old else 0
@@ -109,13 +115,12 @@ class Replacement:
             names = []
             with ignoring(Code.NOT_FOUND):
                 names = [entry.name for entry in files.entries(self._folder, self._name + ".data-")]
-            self._listed, counts = True, {}
+            self._listed, self._counts = True, {}
             for name in names:
                 if match := _OWN_SUFFIX.fullmatch(name, len(self._name)):
-                    counts[join(self._folder, name)] = int(match[1] or 0)
+                    self._counts[join(self._folder, name)] = int(match[1] or 0)
                 elif match := _STAGED_SHARD.search(name):
                     self._staged_counts.add(int(match[1]))
-            self._found = _look_up(counts)
 
     def shard_names(self, needed: int) -> list[str]:
         """The names of this save's shards, under a number that the prefix has not had."""
@@ -223,11 +228,11 @@ class Replacement:
 
     def commit(self, index: bytes) -> None:
         # Some plugins have no preconditions, or no versions.
-        checks: list[Callable[[], bool]] = [
+        checks = _together(
             lambda: self._is_complete(may_read=self._old_version is not None),
             lambda: not self._old_version or self._index() == self._old_index,
-        ]
-        if not all(run_all(lambda check: check(), checks)):
+        )
+        if not all(checks):
             raise AbortedError(RACE, self._prefix)
         self._may_be_live = True
         is_swapped = compare_and_swap(self._index_uri, self._old_version, index)
@@ -241,7 +246,8 @@ class Replacement:
         if self._abandoned and not self._has_no_rival(index):
             self._abandoned = set()
         run_all(self._remove_if_obsolete, self._found)
-        if not self._is_complete(may_read=True) and self._index() == index:
+        is_complete, _ = _together(lambda: self._is_complete(may_read=True), self._settle_copy)
+        if not is_complete and self._index() == index:
             raise AbortedError("its shards were removed or moved during the save", self._prefix)
 
     def _has_no_rival(self, index: bytes) -> bool:
@@ -251,6 +257,12 @@ class Replacement:
             lock.clear(self._folder, if_naming=[basename(self._index_uri)])
             return self._index() == index
         return False
+
+    def _settle_copy(self) -> None:
+        """Stop or finish a copy that saw no index, and may be replacing this save's shards."""
+        with contextlib.suppress(Error):  # The checkpoint is saved.
+            if not self._old_version and find_all(self._folder, [NAME]):
+                lock.clear(self._folder, if_naming=[*map(basename, self._created)])
 
     def _is_complete(self, *, may_read: bool) -> bool:
         """For a writer that may read, a refusal is how some stores say that a shard is gone."""
@@ -312,6 +324,10 @@ def prepare_folder(folder: str) -> None:
     """Create the folder, if the scheme needs it before a file can be written there."""
     if not resolve(folder).mount.has(Capability.IMPLICIT_PARENTS):
         files.makedirs(folder)
+
+
+def _together(*steps: Callable[[], object]) -> list[object]:
+    return run_all(lambda step: step(), steps)
 
 
 def _look_up(counts: dict[str, int]) -> dict[str, tuple[int, Stat]]:

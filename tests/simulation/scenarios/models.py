@@ -1,5 +1,6 @@
 """One model that is created, replaced, read, copied, moved and removed."""
 
+import collections
 import itertools
 import re
 from functools import partial
@@ -106,6 +107,7 @@ class Model(Scenario):
         if not change.key.startswith("m/"):
             return
         self._note_two_models()
+        self._note_shared_shards()
         before, version = self.states[-1][1], self.loads(self.path)
         if before and not self.may_be_gone():
             require(version, f"neither the old model nor the new one loads: {self.why_not}")
@@ -126,6 +128,18 @@ class Model(Scenario):
             writers = {c.key: call for _, call, c in self.history if c.key in keys and c.after}
             if len(set(writers.values())) == 2:
                 self.world.limits_met.append(Limit.TWO_MODELS)
+
+    def _note_shared_shards(self):
+        writers = collections.defaultdict(list)  # of each file, since it was created
+        for _, call, change in self.history:
+            writers[change.key] = [*writers[change.key], call] if change.after else []
+        if len(writers["m/ckpt.index"]) == 1:
+            (saver,) = writers["m/ckpt.index"]
+            takes_no_lock = not saver.name.startswith(("copy", "cp -n"))
+            is_unsettled = saver.outcome != "ok" or self.world.had_faults
+            is_taken = any(saver in calls and calls[-1] is not saver for calls in writers.values())
+            if takes_no_lock and is_unsettled and is_taken:
+                self.world.limits_met.append(Limit.SHARED_SHARDS)
 
     def require_whole_for_others(self, folder):
         """Other programs know only the markers, and the files that those name."""

@@ -78,6 +78,12 @@ class SaveWithinAFirstSwitch(_Race):
     window = Window(CHECKPOINT, [0], ("save_in_shards", 1), MARKER, ("copy", 3), MARKER)
 
 
+class ShardsOlderThanTheIndex(_Race):
+    """A copy with the same names comes between a save's listing and its look at the index."""
+
+    window = Window(CHECKPOINT, [1], ("save", 3), r"HEAD m/ckpt\.index", ("copy", 2))
+
+
 class ProbeAfterCtrlC(Scenario):
     """An upload is interrupted while it finds out whether the store heeds its condition."""
 
