@@ -50,6 +50,7 @@ def deliver(proxy, request, body):
 def test_a_lagging_part_is_sent_again_and_its_duplicate_changes_nothing(proxy, lands):
     tfio.configure(concurrency=2)
     held, statuses = [], []
+    content = CONTENT[: 32 * MIB]  # A shorter last part would have no peers to lag behind.
 
     def rule(request):
         if is_part(request) and parts(proxy).index(request) == 3:
@@ -60,12 +61,12 @@ def test_a_lagging_part_is_sent_again_and_its_duplicate_changes_nothing(proxy, l
         return None
 
     proxy.rule = rule
-    write(path := f"{proxy.root}/file", CONTENT)
+    write(path := f"{proxy.root}/file", content)
     version, (laggard, body) = tfio.stat(path).version, held[0]
     assert any(r.query == laggard.query and r.client_port != laggard.client_port for r in proxy.log)
     assert (statuses or [deliver(proxy, laggard, body)]) in ([200], [201], [404])
     assert tfio.stat(path).version == version
-    assert read(path) == CONTENT
+    assert read(path) == content
 
 
 @pytest.mark.parametrize("etags_are_md5", [True, False])
