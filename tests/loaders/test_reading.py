@@ -132,11 +132,12 @@ def test_a_stream_reads_ahead_within_its_bound(s3_root):
 
 
 @pytest.mark.parametrize("fault", [s3_error(503, "SlowDown"), Reset(), Stall(0.5), Stall(), Drop()])
-def test_a_request_that_was_repeated_keeps_no_array_alive(proxy, fault):
+def test_a_request_that_was_repeated_keeps_no_array_alive(proxy, caplog, fault):
+    caplog.set_level("INFO", "tfio")
     arrays = {str(i): numpy.full(1 << 20, i, "uint8") for i in range(24)}
     checkpoint = tfio.open_checkpoint(tfio.save_checkpoint(f"{proxy.root}/ckpt", arrays))
     tfio.configure(transfer_bytes="4MiB")
-    requests = itertools.count()
+    requests, before = itertools.count(), tfio.stats()
     proxy.rule = lambda r: fault if r.method == "GET" and next(requests) == 16 else None
     gc.disable()
     try:
@@ -144,7 +145,8 @@ def test_a_request_that_was_repeated_keeps_no_array_alive(proxy, fault):
         assert [r for r in references[:-4] if r() is not None] == []
     finally:
         gc.enable()
-    assert next(requests) > len(arrays)
+    is_hedged = fault == Stall() and "repeating a request that lags" in caplog.text
+    assert (tfio.stats() - before).retries or is_hedged
 
 
 @pytest.mark.parametrize("budget", quick_only([0, 1, 100], 0))
