@@ -229,8 +229,8 @@ PLANTED = {
     ),
     "a fetch is not confirmed": Planted(
         "tfio.tools.fetch.pinned:fetch",
-        "[require_unchanged, *checks]",
-        "checks",
+        "require_unchanged, *checks",
+        "*checks",
         "Windows",
         "mixture",
     ),

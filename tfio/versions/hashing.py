@@ -14,7 +14,7 @@ from tfio.io.read.blocks import CRC_BYTES
 from tfio.io.read.ranges import Range, read_ranges
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.buffers import scratch, transfer_budget
-from tfio.io.runtime.pool import run_all
+from tfio.io.runtime.pool import run_all, run_together
 from tfio.io.runtime.progress import SILENT, Progress
 
 _SMALL_BYTES = 2 << 20
@@ -78,7 +78,7 @@ def describe(
                 steps.insert(0, partial(running.update, window))
             for at in range(0, len(window), sha256_block):
                 steps.append(partial(_sha256, window[at : at + sha256_block]))
-            digests += filter(None, run_all(lambda step: step(), steps))
+            digests += filter(None, run_together(*steps))
             if stored:
                 stored.add(offset, [window])
             offset += len(window)

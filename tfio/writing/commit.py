@@ -25,13 +25,13 @@ from tfio.io.equality import same_bytes
 from tfio.io.read.reader import Reader
 from tfio.io.runtime.cleanup import clean_up
 from tfio.io.runtime.jobs import as_clean_up
-from tfio.io.runtime.pool import Task, alongside, run_all, submit
+from tfio.io.runtime.pool import Task, alongside, run_all, run_together, submit
 from tfio.io.runtime.progress import SILENT, Progress
 from tfio.io.versions import same_version
 from tfio.io.write.writer import Writer
 from tfio.tensors.layouts import pending
 from tfio.tensors.layouts.base import Model, Stage
-from tfio.tensors.layouts.journal import NAME, STAGED, Journal, staged_name
+from tfio.tensors.layouts.journal import STAGED, Journal, staged_name
 from tfio.writing import lock, markers, switch
 from tfio.writing.plan import Plan, model_files, plan_additions, plan_creation, plan_replacement
 from tfio.writing.removal import remove_versions
@@ -239,7 +239,7 @@ class _Write:
             remove_versions(plan.target, fresh)
 
     def _check(self) -> None:
-        run_all(lambda check: check(), [self._check_sources, self._check_target])
+        run_together(self._check_sources, self._check_target)
 
     def _check_sources(self) -> None:
         """Raise unless the files that were read were one model, and all of it."""
@@ -274,8 +274,7 @@ class _Write:
                 return
             uri = self._at(model.name)
             with alongside(lambda: files.stat_if_visible(uri)) as own:
-                if find_all(uris.parent(uri), [NAME]):
-                    lock.clear(uris.parent(uri), if_naming=[*map(posixpath.basename, rivals)])
+                lock.clear_rival(uris.parent(uri), [*map(self._at, rivals)])
                 version = own.result()
             if find_all(plan.target, rivals):
                 if version:  # else the index's journal has withdrawn it

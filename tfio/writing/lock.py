@@ -25,6 +25,7 @@ from tfio.tensors.layouts.journal import NAME, Journal
 from tfio.tensors.probes import names_in
 from tfio.writing import claims, switch
 from tfio.writing.switch import Found
+from tfio.writing.target import find_all
 
 _ATTEMPTS = 12
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 5.0
@@ -109,6 +110,12 @@ def clear(folder: str, if_naming: Collection[str] = ()) -> None:
         switch.finish(committed)
     if found.journal.depth:
         switch.remove(found)
+
+
+def clear_rival(folder: str, written: Collection[str]) -> None:
+    """`clear` a journal that names one of these URIs. Finding none takes one request."""
+    if find_all(folder, [NAME]):
+        clear(folder, if_naming=[*map(uris.basename, written)])
 
 
 def _break(lock: Journal) -> Journal | None:

@@ -32,15 +32,13 @@ from tfio.formats import bundle, limits
 from tfio.io import files
 from tfio.io.runtime.cleanup import clean_up
 from tfio.io.runtime.context import clock
-from tfio.io.runtime.pool import run_all
+from tfio.io.runtime.pool import run_all, run_together
 from tfio.io.write.overlap import Overlap
 from tfio.io.write.writer import Writer, compare_and_swap
-from tfio.tensors.layouts.journal import NAME
 from tfio.tensors.probes import Probes
 from tfio.writing import claims, lock, switch
 from tfio.writing.save_values import TensorBytes
 from tfio.writing.shards import ParallelShards, append
-from tfio.writing.target import find_all
 
 _log = logging.getLogger(__name__)
 _OWN_SUFFIX = re.compile(
@@ -77,12 +75,12 @@ class Replacement:
         self._listed = False
         self._counts: dict[str, int] = {}  # of the shards that were listed
         looks = [lambda: switch.finish_pending(self._folder), self._find_old_index, self._list]
-        if _together(*looks)[0]:
-            _together(*looks[1:])
+        if run_together(*looks)[0]:
+            run_together(*looks[1:])
         if self._old_version:
             self._refuse_to_replace(overwrite)
         # The index's version comes first: if its content or a shard is newer, the commit fails.
-        _together(self._read_old_index, lambda: self._found.update(_look_up(self._counts)))
+        run_together(self._read_old_index, lambda: self._found.update(_look_up(self._counts)))
         if count := self._old_count:  # The listing may be refused, or older than the index.
             old = {bundle.shard_name(prefix, shard, count) for shard in self._old_shards}
             self._found |= _look_up(dict.fromkeys(sorted(old - self._found.keys()), count))
@@ -228,7 +226,7 @@ class Replacement:
 
     def commit(self, index: bytes) -> None:
         # Some plugins have no preconditions, or no versions.
-        checks = _together(
+        checks = run_together(
             lambda: self._is_complete(may_read=self._old_version is not None),
             lambda: not self._old_version or self._index() == self._old_index,
         )
@@ -246,7 +244,7 @@ class Replacement:
         if self._abandoned and not self._has_no_rival(index):
             self._abandoned = set()
         run_all(self._remove_if_obsolete, self._found)
-        is_complete, _ = _together(lambda: self._is_complete(may_read=True), self._settle_copy)
+        is_complete, _ = run_together(lambda: self._is_complete(may_read=True), self._settle_copy)
         if not is_complete and self._index() == index:
             raise AbortedError("its shards were removed or moved during the save", self._prefix)
 
@@ -261,8 +259,8 @@ class Replacement:
     def _settle_copy(self) -> None:
         """Stop or finish a copy that saw no index, and may be replacing this save's shards."""
         with contextlib.suppress(Error):  # The checkpoint is saved.
-            if not self._old_version and find_all(self._folder, [NAME]):
-                lock.clear(self._folder, if_naming=[*map(basename, self._created)])
+            if not self._old_version:
+                lock.clear_rival(self._folder, self._created)
 
     def _is_complete(self, *, may_read: bool) -> bool:
         """For a writer that may read, a refusal is how some stores say that a shard is gone."""
@@ -324,10 +322,6 @@ def prepare_folder(folder: str) -> None:
     """Create the folder, if the scheme needs it before a file can be written there."""
     if not resolve(folder).mount.has(Capability.IMPLICIT_PARENTS):
         files.makedirs(folder)
-
-
-def _together(*steps: Callable[[], object]) -> list[object]:
-    return run_all(lambda step: step(), steps)
 
 
 def _look_up(counts: dict[str, int]) -> dict[str, tuple[int, Stat]]:

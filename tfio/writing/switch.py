@@ -28,7 +28,7 @@ from tfio.formats.bundle import INDEX_SUFFIX
 from tfio.io import files
 from tfio.io.equality import same_bytes
 from tfio.io.places import path_within
-from tfio.io.runtime.pool import alongside, run_all
+from tfio.io.runtime.pool import alongside, run_all, run_together
 from tfio.io.trees import is_link
 from tfio.tensors.layouts import journal as journals
 from tfio.tensors.layouts.journal import Journal
@@ -86,7 +86,7 @@ def finish(journal: Journal, known: Mapping[str, Stat | None] | None = None) -> 
         partial(_remove_versions, journal.folder, obsolete),
         partial(_remove_staging_folders, journal.folder, journal.staged.values()),
     ]
-    run_all(lambda step: step(), tidying)
+    run_together(*tidying)
     _remove_staging_folders(journal.folder, journal.obsolete)
     run_all(remove, own[:1])
     return is_whole

@@ -204,6 +204,11 @@ def run_all(work: Callable[[T], R], items: Iterable[T], limit: int | None = None
     return _ParallelMap(work, items, lambda: fixed).run(may_rise=False)
 
 
+def run_together(*steps: Callable[[], R]) -> list[R]:
+    """`run_all`, for steps that differ."""
+    return run_all(lambda step: step(), steps)
+
+
 def run_adaptively(work: Callable[[T], R], items: Iterable[T], limit: Callable[[], int]) -> list[R]:
     """Like `run_all`, under a limit that may rise or fall meanwhile."""
     return _ParallelMap(work, items, limit).run(may_rise=True)

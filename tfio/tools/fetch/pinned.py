@@ -17,7 +17,7 @@ from tfio.core.errors import (
     PermissionDeniedError,
     as_error,
 )
-from tfio.io.runtime.pool import run_all
+from tfio.io.runtime.pool import run_together
 from tfio.io.runtime.progress import SILENT, Progress
 from tfio.tensors.pins import REPLACED, Pin, confirm
 from tfio.tools.fetch.download import Download, Reusable
@@ -71,7 +71,7 @@ def fetch(
             require_unchanged()  # A replacement can look like any of these.
             raise
         # The first error wins, so that a mixture of two models is not reported as damage.
-        run_all(lambda step: step(), [require_unchanged, *checks])
+        run_together(require_unchanged, *checks)
     except DataLossError:
         download.drop_cached()
         raise
